@@ -1,0 +1,65 @@
+"""The items that adders write."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+__all__ = [
+    "MaskedStep",
+    "MonteCarloTransition",
+    "NestedArray",
+    "NestedSpec",
+    "NestedTensor",
+    "Step",
+    "Transition",
+]
+
+# One leaf, or dicts, lists, tuples and named tuples of them, to any depth.
+NestedArray: TypeAlias = Any
+NestedSpec: TypeAlias = Any
+NestedTensor: TypeAlias = Any
+
+
+class Transition(NamedTuple):
+    """One or more steps, from `observation` to `next_observation`."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+    discount: NestedArray
+    next_observation: NestedArray
+    extras: NestedArray = ()
+
+
+class MonteCarloTransition(NamedTuple):
+    """One step, the action that followed it, and its return to the end of the episode."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+    discount: NestedArray
+    next_observation: NestedArray
+    next_action: NestedArray
+    return_to_end: NestedArray
+    extras: NestedArray = ()
+
+
+class Step(NamedTuple):
+    """An observation, the action taken on it, and the reward and discount that followed."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+    discount: NestedArray
+    start_of_episode: NestedArray
+    extras: NestedArray = ()
+
+
+class MaskedStep(NamedTuple):
+    """A `Step` that says what each row is. `mask` holds `berus.adders.RowKind` values as int8."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+    discount: NestedArray
+    start_of_episode: NestedArray
+    extras: NestedArray
+    mask: NestedArray

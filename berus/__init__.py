@@ -8,15 +8,19 @@ if TYPE_CHECKING:
     from berus import specs, types
     from berus._errors import UsageError
     from berus.core import Actor, Learner, Saveable, VariableSource
+    from berus.loops import EnvironmentLoop
+    from berus.scorecard import report
     from berus.specs import make_environment_spec
 
 __all__ = [
     "Actor",
+    "EnvironmentLoop",
     "Learner",
     "Saveable",
     "UsageError",
     "VariableSource",
     "make_environment_spec",
+    "report",
     "specs",
     "types",
 ]
@@ -27,11 +31,13 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Actor": "berus.core",
+        "EnvironmentLoop": "berus.loops",
         "Learner": "berus.core",
         "Saveable": "berus.core",
         "UsageError": "berus._errors",
         "VariableSource": "berus.core",
         "make_environment_spec": "berus.specs",
+        "report": "berus.scorecard",
         **{name: f"berus.{name}" for name in _PACKAGES},
     },
 )

@@ -1,0 +1,31 @@
+"""Pairs the leaves of a value with those of its spec."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tree
+from dm_env import specs
+
+from berus.types import NestedArray, NestedSpec
+
+
+def leaves_for(spec: NestedSpec, value: NestedArray) -> list[Any]:
+    """The part of `value` for each leaf of `spec`.
+
+    One number stands for every leaf, as the discount of `dm_env.termination` does.
+    """
+    if tree.is_nested(spec) and not tree.is_nested(value):
+        return [np.full(leaf.shape, value) for leaf in tree.flatten(spec)]
+    return list(tree.flatten_up_to(spec, value, check_types=False))
+
+
+def map_leaves(
+    function: Callable[[specs.Array, Any], Any], spec: NestedSpec, value: NestedArray
+) -> NestedArray:
+    """Applies `function(leaf_spec, leaf)` throughout `value`. None, a first reward, stays None."""
+    if value is None:
+        return None
+    if isinstance(spec, specs.Array):
+        return function(spec, value)
+    return tree.unflatten_as(spec, list(map(function, tree.flatten(spec), leaves_for(spec, value))))

@@ -9,11 +9,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from berus.scorecard._catalogue import CATEGORIES, EXPERIMENTS
 from berus.scorecard._coverage import gaps, headline
-from berus.scorecard._groups import MARKS, MEANINGS, Group, printable
+from berus.scorecard._groups import Group, printable
 from berus.scorecard._published import SOURCE, published_beside
 from berus.scorecard._runs import MEAN, ROWS
+from berus.scorecard._tables import caveats, sections
 
 _PADDING = 3
 _NAME_WIDTH = max(map(len, ROWS)) + _PADDING
@@ -33,9 +33,9 @@ class _Column(NamedTuple):
 
 def render(groups: Sequence[Group], width: int) -> Iterator[RenderableType]:
     """As many tables as it takes to show every column in full, then the notes."""
-    rows = {row for group in groups for row in group.summaries}
+    rows = sections(groups)
     columns = [
-        _Column(f"{group.label}\n{group.seeds}", {row: group.cell(row) for row in rows})
+        _Column(f"{group.label}\n{group.seeds}", {row: group.cell(row) for row in ROWS})
         for group in groups
     ] + _published_columns(groups)
     while rows and columns:
@@ -66,15 +66,15 @@ def _published_columns(groups: Sequence[Group]) -> list[_Column]:
     return [*columns, _Column("published\nbest", best, "dim")]
 
 
-def _table(columns: Sequence[_Column], rows: set[str]) -> Table:
+def _table(columns: Sequence[_Column], rows: dict[str, list[str]]) -> Table:
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False)
     table.add_column(no_wrap=True)
     for column in columns:
         table.add_column(
             Text(column.heading), style=column.style, width=column.width, overflow="fold"
         )
-    for section in (EXPERIMENTS, CATEGORIES, [MEAN]):
-        for row in filter(rows.__contains__, section):
+    for section in rows.values():
+        for row in section:
             cells = (Text(column.cells.get(row, "")) for column in columns)
             table.add_row(row, *cells, style="bold" if row == MEAN else None)
         table.add_section()
@@ -82,12 +82,7 @@ def _table(columns: Sequence[_Column], rows: set[str]) -> Table:
 
 
 def _notes(groups: Sequence[Group]) -> Iterator[str]:
-    summaries = [summary for group in groups for summary in group.summaries.values()]
-    if any(summary.margin is not None for summary in summaries):
-        yield "± 95% confidence interval over seeds"
-    for status, meaning in MEANINGS.items():
-        if any(summary.status is status for summary in summaries):
-            yield f"{MARKS[status]} {meaning}"
+    yield from caveats(groups)
     if published_beside(groups):
         yield f"Published scores: {SOURCE}."
     for group in groups:

@@ -83,7 +83,8 @@ def regret_by_setting(experiment: Experiment, histories: Histories) -> Points:
 
 
 def _episode_grid(experiment: Experiment) -> Column:
-    return np.unique(np.geomspace(1, experiment.episodes, _CURVE_POINTS).round())
+    grid: Column = np.unique(np.geomspace(1, experiment.episodes, _CURVE_POINTS).round())
+    return grid
 
 
 def _collect(many: Iterable[Points]) -> dict[float, list[float]]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
@@ -29,7 +28,7 @@ _UNIT_RANGE = (-0.04, 1.04)
 
 def learning(experiment: Experiment, groups: Sequence[Group]) -> Figure:
     figure, axes = _panel("Learning", "episode")
-    _log_ticks(axes.xaxis, [10**k for k in range(5) if 10**k <= experiment.episodes])
+    _log_ticks(axes, "x", [10**k for k in range(5) if 10**k <= experiment.episodes])
     if experiment.task == "deep_sea":
         _draw(axes, experiment, groups, _curves.solved_curve)
         axes.set(ylabel="share of sizes solved", ylim=_UNIT_RANGE)
@@ -47,14 +46,14 @@ def scaling(experiment: Experiment, groups: Sequence[Group]) -> Figure:
     if experiment.task == "deep_sea":
         _draw_solutions(axes, experiment, groups)
     elif experiment.task in ("memory", "umbrella"):
-        _log_ticks(axes.xaxis, [level for level in (1, 3, 10, 30, 100) if level in levels])
+        _log_ticks(axes, "x", [level for level in (1, 3, 10, 30, 100) if level in levels])
         _draw_regret(axes, experiment, groups, _curves.regret_by_setting, marker="o")
         axes.set_xlim(0.85, levels[-1] * 1.15)
     else:
         if setting is None:
             axes.set(xticks=range(0, len(experiment.ids), 5), xlim=(-1, len(experiment.ids)))
         elif levels[0] > 0:
-            _log_ticks(axes.xaxis, levels)
+            _log_ticks(axes, "x", levels)
         _draw(axes, experiment, groups, _curves.score_by_setting, "o", joined=setting is not None)
         axes.set(ylabel="score", ylim=_UNIT_RANGE)
     return figure
@@ -85,8 +84,9 @@ def _panel(title: str, x_label: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _log_ticks(axis: Axis, ticks: Sequence[float]) -> None:
-    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+def _log_ticks(axes: Axes, name: str, ticks: Sequence[float]) -> None:
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
     axis.set_minor_locator(NullLocator())
     axis.set_ticks(ticks, [f"{tick:,g}" for tick in ticks])
 
@@ -142,7 +142,7 @@ def _draw_solutions(axes: Axes, experiment: Experiment, groups: Sequence[Group])
                 points["o" if solved else "x"].append(point)
         for marker, pairs in points.items():
             axes.plot(*np.reshape(pairs, (-1, 2)).T, marker, color=colour(index), markersize=3.5)
-    _log_ticks(axes.yaxis, [1, 10, 100, 1_000, 10_000])
+    _log_ticks(axes, "y", [1, 10, 100, 1_000, 10_000])
     axes.set(ylabel="episodes to solve", ylim=(0.7, 16_000), xlim=(8, 52))
     note = "\N{MULTIPLICATION SIGN} unsolved"
     axes.text(1, 1.04, note, color=MUTED, size=8, ha="right", transform=axes.transAxes)

@@ -29,8 +29,8 @@ _HATCHES = {Status.ESTIMATE: "....", Status.PARTIAL: "/////"}
 
 def radar(groups: Sequence[Group]) -> Figure:
     """A spoke for each category. Markers are filled only where every id finished."""
-    figure = Figure(figsize=(4.8, 4.1))
-    axes = figure.add_axes((0, 0, 1, 1), aspect="equal", xlim=(-1.5, 1.5), ylim=(-1.25, 1.3))
+    figure = Figure(figsize=(4.8, 3.75))
+    axes = figure.add_axes((0, 0, 1, 1), aspect="equal", xlim=(-1.4, 1.5), ylim=(-1.1, 1.2))
     axes.set_axis_off()
     angles = np.linspace(0, 2 * math.pi, len(CATEGORIES), endpoint=False)
     spokes = np.stack([np.sin(angles), np.cos(angles)])  # [2, categories]
@@ -46,7 +46,7 @@ def radar(groups: Sequence[Group]) -> Figure:
         axes.plot([0, x], [0, y], color=RULE, linewidth=0.9)
         side = "center" if abs(x) < 0.5 else "left" if x > 0 else "right"
         name = category.replace("_", "\n")
-        axes.text(1.07 * x, 1.13 * y, name, ha=side, va="center", size=10)
+        axes.text(1.07 * x, 1.11 * y, name, ha=side, va="center", size=10)
 
     published = {
         agent: [scores.get(category, math.nan) for category in CATEGORIES]

@@ -64,11 +64,12 @@ class Report:
         from berus.scorecard._overview_plots import bars, radar
         from berus.scorecard._style import render
 
-        figures = {draw.__name__: functools.partial(draw, self._groups) for draw in (radar, bars)}
+        figures = {plot.__name__: functools.partial(plot, self._groups) for plot in (radar, bars)}
         for name in _tables.sections(self._groups).get("experiment", []):
             for plot in (learning, scaling):
-                draw = functools.partial(standalone, plot, EXPERIMENTS[name], self._groups)
-                figures[f"{name}-{plot.__name__}"] = draw
+                figures[f"{name}-{plot.__name__}"] = functools.partial(
+                    standalone, plot, EXPERIMENTS[name], self._groups
+                )
         for name, draw in figures.items():
             _write(Path(folder, f"{name}.{file_format}"), render(draw, file_format))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from berus._errors import UsageError, unknown
+from berus._errors import UsageError
 from berus._files import PathLike
 from berus.scorecard._catalogue import ALL_IDS, experiment_of
 from berus.scorecard._scoring import RULES, History
@@ -39,8 +39,10 @@ def read_folder(folder: Path) -> dict[str, History]:
     histories = {}
     for name in sorted(filter(is_results_name, os.listdir(folder))):
         if name.lower() not in _ID_BY_NAME:
-            hint = unknown("results file", name, _ID_BY_NAME)
-            raise UsageError(f"{folder}: {hint} Rename it or move it out of the folder.")
+            raise UsageError(
+                f"{folder / name} is named like a results file, but after no bsuite id. "
+                "Give it its own name back, or move it out of the folder."
+            )
         bsuite_id = _ID_BY_NAME[name.lower()]
         history = read_history(folder / name, bsuite_id)
         if len(history["episode"]):

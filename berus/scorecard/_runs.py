@@ -132,12 +132,21 @@ def load_runs(dirs: Sequence[PathLike]) -> list[Run]:
         found = {os.fspath(top): _run_folders(os.fspath(top)) for top in dirs}
         shards: dict[object, dict[str, RunRecord | None]] = {}
         for folder in _each_once(folder for folders in found.values() for folder in folders):
-            record = RunRecord.read(Path(folder))
+            record = _read_record(Path(folder))
             key = (record.seed, *recipe(record).values()) if record and record.sharded else folder
             shards.setdefault(key, {})[folder] = record
         return [_load(records, found) for records in shards.values()]
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _read_record(folder: Path) -> RunRecord | None:
+    record = RunRecord.read(folder)
+    kinds: dict[str, Any] = {"agent": str, "config": dict, "seed": int, "versions": dict}
+    for field, kind in kinds.items():
+        if record and not isinstance(getattr(record, field), kind):
+            raise UsageError(f"{folder / RECORD_NAME} is damaged: {field} is no {kind.__name__}.")
+    return record
 
 
 def _each_once(folders: Iterable[str]) -> list[str]:

@@ -59,10 +59,8 @@ def _published_columns(groups: Sequence[Group]) -> list[_Column]:
         for agent, scores in published.items()
         if agent in agents
     ]
-    best = {}
-    for row in next(iter(published.values())):
-        score, agent = max((scores[row], agent) for agent, scores in published.items())
-        best[row] = f"{score:.2f} {agent}"
+    rows = next(iter(published.values()))
+    best = {row: f"{max(scores[row] for scores in published.values()):.2f}" for row in rows}
     return [*columns, _Column("published\nbest", best, "dim")]
 
 

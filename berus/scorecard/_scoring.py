@@ -105,7 +105,7 @@ def _share_under_baseline(rule: Rule, histories: Histories) -> float:
 
 
 def _cartpole(rule: Rule, histories: Histories, good_return: float = 500) -> float:
-    balanced = _mean([h["best_episode"].max() > good_return for h in histories.values()])
+    balanced = _mean([float(h["best_episode"].max()) > good_return for h in histories.values()])
     return (_regret_saved(rule, histories) + balanced) / 2
 
 

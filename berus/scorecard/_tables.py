@@ -19,7 +19,7 @@ _LATEX_ESCAPES = str.maketrans(
         **{character: f"{{{character}}}" for character in "[]"},
         "\\": r"\textbackslash{}",
         "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
+        "~": r"$\sim$",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",

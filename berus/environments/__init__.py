@@ -1,0 +1,5 @@
+"""Environments by name."""
+
+from berus.environments._bsuite import load_bsuite
+
+__all__ = ["load_bsuite"]

@@ -30,7 +30,9 @@ class Counter(Saveable[Mapping[str, Counts]]):
         self._time_delta = time_delta
         self._only_prefixed = return_only_prefixed
         self._lock = threading.Lock()
-        self.restore({"counts": {}, "cache": {}})
+        self._unsent: Counts = {}
+        self._parent_totals: Counts = {}
+        self._sync = Throttle(time_delta)
 
     def increment(self, **counts: float) -> Counts:
         """Adds to the named totals, and returns all totals."""

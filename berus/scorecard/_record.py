@@ -27,6 +27,8 @@ class RunRecord:
     sharded: bool = False
     """Whether other folders may hold other ids of the same run."""
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    seconds: float = 0.0
+    """The time that the finished ids took, added up."""
 
     def write(self, folder: Path) -> None:
         _FORMAT.write(folder / RECORD_NAME, dataclasses.asdict(self))

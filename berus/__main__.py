@@ -1,0 +1,7 @@
+"""`python -m berus`."""
+
+import sys
+
+from berus.cli import main
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""Shows on standard error how far a sweep has come: a bar in a terminal, lines in a log."""
+
+import datetime
+import time
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
+
+from berus.loggers._throttle import Throttle
+
+_LOG_SECONDS = 30
+
+
+class SweepProgress:
+    """With `visible` false, it shows only what it is told to `say`."""
+
+    def __init__(self, visible: bool) -> None:
+        self._visible = visible
+        self._console = Console(stderr=True, soft_wrap=True)
+        self._is_live = self._console.is_terminal or self._console.is_jupyter
+        self._bar = Progress(
+            BarColumn(bar_width=30),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("", total=1)
+        self._log_is_due = Throttle(_LOG_SECONDS)
+        self._weights: Sequence[float] = ()
+        self._running: dict[int, float] = {}
+        self._total_weight = self._ended_weight = self._start = 0.0
+        self._ended = 0
+
+    def __enter__(self) -> "SweepProgress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(Text.from_ansi(line))
+
+    def note(self, line: str) -> None:
+        if self._visible:
+            self.say(line)
+
+    def start(self, weights: Sequence[float]) -> None:
+        """Starts the clock on jobs that are expected to take time in proportion to `weights`."""
+        self._weights, self._total_weight = weights, sum(weights)
+        self._start = time.monotonic()
+        self._log_is_due.ready()
+        if self._visible and self._is_live and weights:
+            self._refresh()
+            self._bar.start()
+
+    def advance(self, job: int, fraction: float) -> None:
+        self._running[job] = fraction * self._weights[job]
+        status = self._refresh()
+        if not self._is_live and self._log_is_due.ready():
+            self.note(status)
+
+    def end(self, job: int, news: str) -> None:
+        self._running.pop(job, None)
+        self._ended += 1
+        self._ended_weight += self._weights[job]
+        status = self._refresh()
+        self.note(news if self._is_live else f"{news} [{status}]")
+
+    def _refresh(self) -> str:
+        done = (self._ended_weight + sum(self._running.values())) / self._total_weight
+        elapsed = time.monotonic() - self._start
+        status = f"{self._ended}/{len(self._weights)} ids, {done:.0%} in {_clock(elapsed)}"
+        if done > 0 and self._ended < len(self._weights):
+            status += f", about {_clock(elapsed * (1 - done) / done)} left"
+        self._bar.update(self._task, completed=done, description=status)
+        return status
+
+
+def _clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))

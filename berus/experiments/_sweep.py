@@ -1,0 +1,210 @@
+"""Runs an agent on bsuite ids, and resumes where an earlier run stopped."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from berus import scorecard
+from berus._config import Count, checked
+from berus._errors import UsageError
+from berus._files import PathLike
+from berus.environments import _mnist
+from berus.experiments._agents import AgentLike, AgentSource, Description
+from berus.experiments._job import Job
+from berus.experiments._local_pool import LocalPool, available_cores
+from berus.experiments._lock import FolderLock
+from berus.experiments._plan import Item, Run, Shard, plan_items, plan_runs
+from berus.experiments._progress import SweepProgress
+from berus.experiments._results_folder import ResultsFolder
+from berus.experiments._tasks import Done, Failed, Pool, Progress
+from berus.experiments._versions import versions
+from berus.replay import check_backend
+from berus.scorecard._catalogue import experiment_of, select
+from berus.scorecard._record import RunRecord
+
+if TYPE_CHECKING:
+    from berus.scorecard import Report
+
+_FAILURES_LISTED = 5
+
+
+class SweepError(RuntimeError):
+    """Some ids failed or could not run. The others have finished, and their results are saved."""
+
+
+def bsuite(
+    agent: AgentLike,
+    *selectors: str | Iterable[str],
+    out: PathLike,
+    seed: int | None = None,
+    seeds: Iterable[int] | None = None,
+    config: Mapping[str, Any] | None = None,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    shard: str | tuple[int, int] | None = None,
+    workers: int | None = None,
+    episodes: int | None = None,
+    replay: str = "embedded",
+    mnist_dir: PathLike | None = None,
+    stop_when_solved: bool = False,
+    force: bool = False,
+    progress: bool = True,
+) -> "Report":
+    """Runs `agent` on bsuite and returns the scores of everything in `out`.
+
+    Args:
+        agent: a built-in name, "file.py:factory", "module:factory", a factory or a definition.
+        selectors: ids, experiments, categories, "quick" or "all".
+        out: the folder for the results. Ids that are finished there are not run again.
+        seed: fixes all results; 0 by default.
+        seeds: several seeds, each in a subfolder of `out`.
+        config: options for a definition, or keywords for a factory.
+        grid: values to try for some options. Each combination gets a subfolder.
+        shard: "I/N" or (I, N), to run one of N parts of the work.
+        workers: the number of processes; one for each core by default.
+        episodes: a cap on the episodes of each id.
+        replay: a definition's back end, "embedded" or "reverb".
+        mnist_dir: a folder that holds MNIST, in place of a download.
+        stop_when_solved: end a deep_sea id once its score is final.
+        force: delete results in `out` that come from another agent or other settings.
+        progress: show progress on standard error.
+
+    Raises:
+        UsageError: before any id runs, for a mistake in the arguments.
+        SweepError: after all other ids have run, if some failed or lacked MNIST.
+    """
+    check_backend(replay)
+    source = AgentSource.of(agent, replay)
+    ids = select([s for part in selectors for s in ([part] if isinstance(part, str) else part)])
+    runs = plan_runs(Path(out).expanduser(), seed, seeds, config or {}, grid or {})
+    episodes = checked("episodes", episodes, Count | None)
+    workers = checked("workers", available_cores() if workers is None else workers, Count)
+    share = Shard() if shard is None else Shard.of(shard)
+    items = plan_items(len(runs), ids, episodes, share)
+    mnist = None if mnist_dir is None else Path(mnist_dir).expanduser().absolute()
+    if mnist is not None and any(map(_needs_mnist, items)):
+        _mnist.check(mnist)
+
+    with contextlib.ExitStack() as stack:
+        display = stack.enter_context(SweepProgress(progress))
+        pool = stack.enter_context(LocalPool(workers, display.say))
+        description, installed = _inspect(pool, source, runs)
+        common = functools.partial(
+            RunRecord,
+            agent=source.name,
+            agent_digest=description.digest,
+            replay=replay,
+            episodes=episodes,
+            stop_when_solved=stop_when_solved,
+            sharded=shard is not None,
+            versions=installed,
+        )
+        records = [
+            common(seed=run.seed, config=options)
+            for run, options in zip(runs, description.configs, strict=True)
+        ]
+        folders = [
+            ResultsFolder(run.folder, stack.enter_context(FolderLock(run.folder, *share)))
+            for run in runs
+        ]
+        # A refusal for the last run must find the first one unchanged.
+        for folder, record in zip(folders, records, strict=True):
+            folder.check(record, source.text, force)
+        for folder, record in zip(folders, records, strict=True):
+            folder.begin(record, source.text, force)
+            stack.callback(folder.end)
+        _Sweep(source, runs, folders, stop_when_solved, mnist, display).run(pool, items)
+    return scorecard.report(os.path.expanduser(out))
+
+
+@dataclasses.dataclass
+class _Sweep:
+    """Takes the unfinished items through a pool and into their folders."""
+
+    agent: AgentSource
+    runs: list[Run]
+    folders: list[ResultsFolder]
+    stop_when_solved: bool
+    mnist_dir: Path | None
+    display: SweepProgress
+
+    def run(self, pool: Pool, items: list[Item]) -> None:
+        pending = [item for item in items if not self.folders[item.run].has(item.bsuite_id)]
+        if len(pending) < len(items):
+            self.display.note(f"{len(items) - len(pending)} of {len(items)} ids are already done.")
+        problems = []
+        if self.mnist_dir is None and (mnist_ids := sum(map(_needs_mnist, pending))):
+            try:
+                self.mnist_dir = _mnist.download()
+            except _mnist.DownloadError as error:
+                pending = [item for item in pending if not _needs_mnist(item)]
+                problems.append(f"{mnist_ids} of {len(items)} ids need MNIST. {error}")
+                self.display.note("MNIST is not available, so its ids are left out.")
+        if failures := self._execute(pool, pending):
+            problems.append(f"{len(failures)} of {len(items)} ids failed:")
+            problems += failures[:_FAILURES_LISTED] + ["  ..."] * (len(failures) > _FAILURES_LISTED)
+        if problems:
+            raise SweepError("\n".join([*problems, "Running again redoes only these ids."]))
+
+    def _execute(self, pool: Pool, items: list[Item]) -> list[str]:
+        """Returns an account of each failure."""
+        failures = []
+        self.display.start([item.expected_steps for item in items])
+        for number, event in pool.run([self._job(item) for item in items]):
+            item = items[number]
+            folder = self.folders[item.run]
+            name = item.bsuite_id + (f" ({folder.path.name})" if len(self.runs) > 1 else "")
+            match event:
+                case Progress(fraction):
+                    self.display.advance(number, fraction)
+                case Done(outcome):
+                    folder.save(item.bsuite_id, outcome)
+                    news = f"{name}: {outcome.steps:,} steps in {outcome.seconds:.1f} s"
+                    self.display.end(number, news)
+                case Failed(summary, details):
+                    path = folder.save_failure(item.bsuite_id, details)
+                    headline = summary.partition("\n")[0][:300]
+                    failures.append(f"  {name}: {headline}\n    See {path}")
+                    self.display.end(number, f"{name} failed: {headline}")
+        return failures
+
+    def _job(self, item: Item) -> Job:
+        return Job(
+            bsuite_id=item.bsuite_id,
+            seed=self.runs[item.run].seed,
+            agent=self.agent,
+            options=self.runs[item.run].options,
+            episodes=item.episodes,
+            stop_when_solved=self.stop_when_solved,
+            mnist_dir=self.mnist_dir,
+        )
+
+
+def _needs_mnist(item: Item) -> bool:
+    return experiment_of(item.bsuite_id).task == "mnist"
+
+
+def _inspect(pool: Pool, agent: AgentSource, runs: list[Run]) -> tuple[Description, dict[str, str]]:
+    """Has a worker load the agent, so that this process never imports the agent's framework."""
+    [(_, event)] = pool.run([functools.partial(_describe, agent, [run.options for run in runs])])
+    if isinstance(event, Failed):
+        raise UsageError(event.summary)
+    assert isinstance(event, Done)
+    description, installed = event.value
+    if not description.takes_seed:
+        warnings.warn(
+            f"{agent.name} takes no seed. The global generators are seeded for it, but any "
+            "generator of its own will not follow --seed. Give it a `seed` parameter.",
+            stacklevel=3,
+        )
+    return description, installed
+
+
+def _describe(
+    agent: AgentSource, option_sets: list[dict[str, Any]], _: Callable[[float], None]
+) -> tuple[Description, dict[str, str]]:
+    return agent.describe(option_sets), versions(agent.replay)

@@ -1,0 +1,163 @@
+"""Carries a user's function or class to another process, and loads it there."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import importlib.util
+import os
+import pickle
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from berus._errors import UsageError, unknown
+from berus.experiments._fingerprint import fingerprint, loaded_sources
+
+
+@dataclasses.dataclass(frozen=True)
+class FileCode:
+    """`file.py:name`. It holds the file's text, so that later edits do not reach a run."""
+
+    path: Path
+    name: str
+    source: bytes
+
+    def load(self) -> Any:
+        with _importing(str(self.path)):
+            module = _run_file(self.path, self.source)
+        return _member(module, self.name, str(self.path))
+
+    def digest(self) -> str:
+        """A hash of the loaded code, and of the user's other modules that it imported."""
+        return fingerprint((self.name, self.source, loaded_sources(skip=self.path)))
+
+
+@dataclasses.dataclass(frozen=True)
+class ModuleCode:
+    """`package.module:name`, which is looked for in the current folder first."""
+
+    module: str
+    name: str
+
+    def load(self) -> Any:
+        _search_first(os.getcwd())
+        with _importing(self.module):
+            module = importlib.import_module(self.module)
+        return _member(module, self.name, self.module)
+
+    def digest(self) -> str:
+        return fingerprint((self.module, self.name, loaded_sources(also=self.module)))
+
+
+@dataclasses.dataclass(frozen=True)
+class ObjectCode:
+    """A callable, which may exist only in a notebook or in the running script."""
+
+    pickled: bytes
+
+    def load(self) -> Any:
+        with _importing("the callable"):
+            return pickle.loads(self.pickled)
+
+    def digest(self) -> str:
+        return fingerprint((self.load(), loaded_sources()))
+
+
+UserCode = FileCode | ModuleCode | ObjectCode
+
+
+def locate(target: str | Callable[..., Any]) -> UserCode:
+    """Refers to `file.py:name`, `module:name` or a callable, without running any of it."""
+    if not isinstance(target, str):
+        with _by_value_unless_importable(getattr(target, "__module__", None)):
+            return ObjectCode(pack(target))
+    where, _, name = target.rpartition(":")
+    if not where or not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(
+            f"{target!r} does not say which function to call. Write file.py:name or "
+            "package.module:name."
+        )
+    if all(part.isidentifier() for part in where.split(".")) and not where.endswith(".py"):
+        return ModuleCode(where, name)
+    path = Path(where).expanduser()
+    try:
+        return FileCode(path.resolve(), name, path.read_bytes())
+    except FileNotFoundError:
+        raise unknown("file", where, map(str, sorted(path.parent.glob("*.py")))) from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {where}: {error.strerror}.") from None
+
+
+def pack(value: object) -> bytes:
+    """`value` as bytes for another process of this run. They are never stored."""
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"The agent cannot be sent to a worker process: {error}. Create such objects inside "
+            "the factory, or put the factory in a file and name it as file.py:name."
+        ) from None
+
+
+@contextlib.contextmanager
+def _by_value_unless_importable(name: str | None) -> Iterator[None]:
+    """Has cloudpickle copy from a module that was loaded by its path, as it does from scripts."""
+    module = sys.modules.get(name or "")
+    if name is None or module is None or _is_importable(name.partition(".")[0]):
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_importable(name: str) -> bool:
+    return any(finder.find_spec(name, None) for finder in sys.meta_path)
+
+
+@functools.cache
+def _run_file(path: Path, source: bytes) -> types.ModuleType:
+    taken = path.stem in sys.modules or not path.stem.isidentifier()
+    module = types.ModuleType(f"_user_{fingerprint(source)}" if taken else path.stem)
+    module.__file__ = str(path)
+    _search_first(str(path.parent))
+    sys.modules[module.__name__] = module  # Dataclasses and pickle look for it there.
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def _search_first(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+
+
+@contextlib.contextmanager
+def _importing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except SystemExit:
+        raise UsageError(
+            f"{what} exits when it is imported. Put its script part under "
+            '`if __name__ == "__main__":`.'
+        ) from None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        imported = [frame for frame in frames if frame.name == "<module>"]
+        place = f" ({imported[-1].filename}, line {imported[-1].lineno})" if imported else ""
+        raise UsageError(f"Cannot load {what}: {type(error).__name__}: {error}{place}") from None
+
+
+def _member(module: types.ModuleType, name: str, where: str) -> Any:
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        choices = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise UsageError(f"{where}: {unknown('name', name, choices)}") from None

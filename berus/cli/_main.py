@@ -2,10 +2,11 @@
 
 import argparse
 import importlib
+import itertools
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from berus._errors import UsageError, unknown
@@ -88,7 +89,20 @@ class _Parser(argparse.ArgumentParser):
             name = word.partition("=")[0]
             if name.startswith("-") and name.lstrip("-")[:1].isalpha() and name not in options:
                 raise unknown("option", name, [option for option in options if option != "-h"])
-        return self.parse_intermixed_args(words)
+        return self.parse_intermixed_args(list(self._with_pairs_attached(words)))
+
+    def _with_pairs_attached(self, words: list[str]) -> Iterator[str]:
+        """Spells `--set a=1 b=2` as `--set=a=1 --set=b=2`, so that it takes no word after them."""
+        takers = [a.option_strings[0] for a in self._actions if "=" in str(a.metavar)]
+        option = None
+        for word, following in itertools.pairwise([*words, ""]):
+            if word in takers and _is_pair(following):
+                option = word
+            elif option and _is_pair(word):
+                yield f"{option}={word}"
+            else:
+                option = None
+                yield word
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
@@ -96,6 +110,10 @@ class _Parser(argparse.ArgumentParser):
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:
             raise unknown(action.dest, str(value), map(str, action.choices))
+
+
+def _is_pair(word: str) -> bool:
+    return "=" in word and not word.startswith("-")
 
 
 def _tell(message: str) -> None:

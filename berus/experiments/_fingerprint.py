@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import sys
 import sysconfig
 import types
@@ -10,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-_NOT_THE_USERS = ("berus", "sitecustomize", "usercustomize")
+_NOT_THE_USERS = re.compile(r"berus(\.|$)|(site|user)customize$|__autograph_generated")
 _CLASS_BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
 
 
@@ -33,7 +34,7 @@ def loaded_sources(*, also: str | None = None, skip: Path | None = None) -> list
         if not isinstance(file, str) or not file.endswith(".py"):
             continue
         installed = "site-packages" in file or "dist-packages" in file
-        if name != also and (installed or name.partition(".")[0] in _NOT_THE_USERS):
+        if name != also and (installed or _NOT_THE_USERS.match(name)):
             continue
         path = Path(file).resolve()
         if path != skip and path.is_file() and (name == also or not path.is_relative_to(library)):

@@ -1,4 +1,4 @@
-"""Shows on standard error how far a sweep has come: a bar in a terminal, lines in a log."""
+"""Shows on standard error how far a sweep has come: a bar in a terminal, elsewhere lines."""
 
 import datetime
 import time
@@ -18,8 +18,8 @@ class SweepProgress:
 
     def __init__(self, visible: bool) -> None:
         self._visible = visible
-        self._console = Console(stderr=True, soft_wrap=True)
-        self._is_live = self._console.is_terminal or self._console.is_jupyter
+        self._console = Console(stderr=True, soft_wrap=True, force_jupyter=False)
+        self._is_live = self._console.file.isatty() and not self._console.is_dumb_terminal
         self._bar = Progress(
             BarColumn(bar_width=30),
             TextColumn("{task.description}", markup=False),

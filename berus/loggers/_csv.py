@@ -62,7 +62,7 @@ class CSVLogger(Logger):
     def write(self, data: LoggingData) -> None:
         if not self._throttle.ready():
             return
-        row = {_cell(name): _cell(value) for name, value in plain_row(data).items()}
+        row = {inert_cell(name): inert_cell(value) for name, value in plain_row(data).items()}
         if new := sorted(row.keys() - self._columns):
             self._add_columns(new)
         self._file.write(_line(row.get(name) for name in self._columns))
@@ -115,7 +115,7 @@ def _line(cells: Iterable[Any]) -> str:
     return line.getvalue()
 
 
-def _cell(value: Any) -> Any:
+def inert_cell(value: Any) -> Any:
     """Marks text that a spreadsheet would run as a formula."""
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value

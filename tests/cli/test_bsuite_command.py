@@ -46,6 +46,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
         ("bsuite agnet.py:make catch/0 --out out", "Did you mean 'agent.py'?"),
         ("bsuite agent.py:mkae catch/0 --out out", "Did you mean 'make'?"),
         ("bsuite agent:make catch/0 --out out --grid rat=1,2", "Did you mean 'rate'?"),
+        ("bsuite --set rate=1 rat=2 agent:make catch/0 --out out", "Unknown option 'rat'"),
         ("bsuite broken.py:make catch/0 --out out", "broken.py, line 2)"),
         ("bsuite no_such.module:make catch/0 --out out", "No module named 'no_such'"),
     ],

@@ -203,9 +203,10 @@ def test_a_worker_that_keeps_growing_is_replaced(tmp_path, agent_file, capsys):
     assert capsys.readouterr().err.split()[1::2] == ["1", "2", "3", "1", "2"]
 
 
-def test_bsuites_own_dqn_runs_unchanged(tmp_path, results):
+def test_bsuites_own_dqn_runs_unchanged_and_repeatably(tmp_path, results):
     agent = "bsuite.baselines.tf.dqn:default_agent"
-    with pytest.warns(UserWarning, match="takes no seed"):
-        berus.bsuite(agent, "catch/0", out=tmp_path, episodes=20, workers=1, seeds=[0, 1])
-    assert results(tmp_path / "seed=0") != results(tmp_path / "seed=1")
-    assert record(tmp_path / "seed=0")["versions"]["tensorflow"]
+    for name, ids in [("alone", ["catch/1"]), ("second", ["catch/0", "catch/1"])]:
+        with pytest.warns(UserWarning, match="takes no seed"):
+            berus.bsuite(agent, ids, out=tmp_path / name, episodes=30, workers=1)
+    assert results(tmp_path / "alone")["catch-1"] == results(tmp_path / "second")["catch-1"]
+    assert record(tmp_path / "alone")["versions"]["tensorflow"]

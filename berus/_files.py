@@ -1,14 +1,18 @@
 """Files that are written whole or not at all, and that say which format they hold."""
 
 import contextlib
+import functools
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 PathLike = str | os.PathLike[str]
+
+_DOCUMENT = "document.json"
 
 
 @contextlib.contextmanager
@@ -58,3 +62,54 @@ class Format(NamedTuple):
 
     def read(self, path: PathLike) -> dict[str, Any]:
         return self.loads(Path(path).read_bytes(), path)
+
+    def write_archive(
+        self, path: PathLike, content: Mapping[str, Any], arrays: Mapping[str, Any]
+    ) -> None:
+        """Writes a zip file of the document and a `.npy` file per array, which `np.load` reads.
+
+        `arrays` maps names to arrays, or to further such mappings, which become folders.
+        """
+        import numpy as np
+
+        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(zipfile.ZipInfo(_DOCUMENT), self.dumps(content))
+            for name, array in _by_path(arrays):
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+    def read_archive(self, path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The document and the arrays, less empty folders. Raises ValueError on a damaged file."""
+        import numpy as np
+
+        arrays: dict[str, Any] = {}
+        with Path(path).open("rb") as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    text = archive.read(_DOCUMENT)
+                    for name in archive.namelist():
+                        if name.endswith(".npy"):
+                            *folders, last = name.removesuffix(".npy").split("/")
+                            folder = functools.reduce(_subfolder, folders, arrays)
+                            with archive.open(name) as member:
+                                folder[last] = np.load(member, allow_pickle=False)
+            except Exception as error:  # A flipped bit can surface as almost any exception.
+                raise ValueError(f"{path} is damaged or not a {self.name} file: {error}") from None
+        return self.loads(text, path), arrays
+
+
+def numbered(values: Iterable[Any]) -> dict[str, Any]:
+    """A list in the form that an archive holds. `list(folder.values())` gives it back."""
+    return {str(number): value for number, value in enumerate(values)}
+
+
+def _by_path(arrays: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in arrays.items():
+        if isinstance(value, Mapping):
+            yield from _by_path(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, value
+
+
+def _subfolder(folder: dict[str, Any], name: str) -> Any:
+    return folder.setdefault(name, {})

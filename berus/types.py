@@ -8,6 +8,7 @@ __all__ = [
     "NestedArray",
     "NestedSpec",
     "NestedTensor",
+    "NextExtrasTransition",
     "Step",
     "Transition",
 ]
@@ -27,6 +28,18 @@ class Transition(NamedTuple):
     discount: NestedArray
     next_observation: NestedArray
     extras: NestedArray = ()
+
+
+class NextExtrasTransition(NamedTuple):
+    """A `Transition` with the extras that came with each of its two observations."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+    discount: NestedArray
+    next_observation: NestedArray
+    extras: NestedArray
+    next_extras: NestedArray
 
 
 class MonteCarloTransition(NamedTuple):

@@ -1,0 +1,18 @@
+"""Replay tables: one description, and two back ends that behave alike."""
+
+from berus.replay._backends import check_backend, connect, make_replay, make_reverb_dataset
+from berus.replay._base import PaddedSample, Replay, Sample, SampleInfo
+from berus.replay._table import DEFAULT_PRIORITY_TABLE, Table
+
+__all__ = [
+    "DEFAULT_PRIORITY_TABLE",
+    "PaddedSample",
+    "Replay",
+    "Sample",
+    "SampleInfo",
+    "Table",
+    "check_backend",
+    "connect",
+    "make_replay",
+    "make_reverb_dataset",
+]

@@ -1,0 +1,184 @@
+"""What every table adder shares: order of calls, checks, history, priorities and delivery."""
+
+import abc
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import dm_env
+
+from berus._config import Count, checked
+from berus._errors import UsageError
+from berus._layout import Layout
+from berus.adders._adder import Adder, check_first, check_next
+from berus.adders._inputs import Inputs
+from berus.replay._backends import as_destination
+from berus.replay._base import Entry
+from berus.replay._items import Ref, resolve
+from berus.replay._table import DEFAULT_PRIORITY_TABLE, check_priority
+from berus.types import NestedArray, NestedSpec, Step
+
+PriorityFns = Mapping[str, Callable[[Any], float] | None]
+
+_FLAG = Layout.of_value(True)
+_new_step: Callable[[Iterable[Ref]], Step] = functools.partial(tuple.__new__, Step)
+
+
+@dataclasses.dataclass(slots=True)
+class Window:
+    """The latest part of an episode. Values are references; `.value` reads one."""
+
+    steps: Sequence[Step]
+    """Up to `history_length` steps, oldest first. The last one has just been added."""
+    next_observation: Ref
+    """The observation that the last step led to."""
+    next_extras: Ref | None
+    """With `use_next_extras`, the extras that came with `next_observation`."""
+    count: int
+    """The actions in the episode so far."""
+    last: bool
+    """Whether the episode has just ended."""
+
+
+class BaseAdder(Adder):
+    """Subclass this and define `items` to get an adder that works on every back end.
+
+    A call that raises changes nothing, so it can be corrected and made again.
+
+    Args:
+        client: A replay, an `ItemList` or a `reverb.Client`.
+        history_length: The steps that `items` needs to see; None for the whole episode.
+        priority_fns: For each table to write to, a function from an item to its priority, or
+            None for priority 1. By default, items go to `DEFAULT_PRIORITY_TABLE`.
+        max_in_flight_items: Items that may be on their way to a Reverb server at one time.
+        use_next_extras: Makes `extras` belong to the timestep that they come with instead of to
+            the action. `add_first` then takes extras too.
+    """
+
+    _broadcasts_outcome: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        client: Any,
+        history_length: int | None,
+        *,
+        priority_fns: PriorityFns | None = None,
+        max_in_flight_items: int = 32,
+        use_next_extras: bool = False,
+    ) -> None:
+        self._priority_fns = dict(priority_fns or {DEFAULT_PRIORITY_TABLE: None})
+        for table, function in self._priority_fns.items():
+            if function is not None and not callable(function):
+                raise UsageError(f"priority_fns[{table!r}] is {function!r}; expected a function.")
+        self._history_length = checked("history_length", history_length, Count | None)
+        self._use_next_extras = use_next_extras
+        self._destination = as_destination(client)
+        self._writer = self._destination._writer(
+            max_in_flight_items=checked("max_in_flight_items", max_in_flight_items, Count),
+            rows_per_item=self._rows_per_item(),
+        )
+        self._inputs = Inputs()
+        self._settled = False
+        self._flags = Ref(_FLAG, (False,)), Ref(_FLAG, (True,))
+        self._steps: collections.deque[Step] = collections.deque()
+        self._count = 0
+        self._observation: Ref | None = None
+        self._extras: Ref | None = None
+
+    @abc.abstractmethod
+    def items(self, window: Window) -> Iterable[Any]:
+        """The items to write after an `add`.
+
+        An item is a named tuple, tuple or dict. Each field is a reference from `window`, a `Stack`
+        of references, or a computed value.
+        """
+
+    def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
+        check_first(timestep, self._observation is not None)
+        if not self._use_next_extras and not (isinstance(extras, tuple) and not extras):
+            raise ValueError("add_first takes extras only if the adder has use_next_extras=True.")
+        if not self._settled:
+            self._inputs = Inputs(self._declared_inputs())
+        observation = self._inputs.take("observation", timestep.observation)
+        self._extras = self._inputs.take("extras", extras) if self._use_next_extras else None
+        self._observation = observation
+
+    def add(
+        self, action: NestedArray, next_timestep: dm_env.TimeStep, extras: NestedArray = ()
+    ) -> None:
+        check_next(next_timestep, self._observation is not None)
+        inputs, steps, count = self._inputs, self._steps, self._count
+        known = inputs.layouts if self._settled or count else inputs.layouts.copy()
+        oldest = steps.popleft() if len(steps) == self._history_length else None
+        length = len(steps)
+        try:
+            window = self._advance(action, next_timestep, extras)
+            entries = self._entries(self.items(window))
+            if entries:
+                self._writer.write(entries)
+        except BaseException:
+            inputs.layouts = known
+            if len(steps) > length:
+                steps.pop()
+            if oldest is not None:
+                steps.appendleft(oldest)
+            raise
+        self._settled = self._settled or bool(entries)
+        self._count = window.count
+        self._observation, self._extras = window.next_observation, window.next_extras
+        if window.last:
+            self._episode_ended(window)
+            self._forget_episode()
+            self._writer.end_episode()
+
+    def reset(self) -> None:
+        self._forget_episode()
+        self._writer.end_episode()
+
+    def close(self) -> None:
+        self._writer.flush()
+
+    def _advance(self, action: Any, timestep: dm_env.TimeStep, extras: Any) -> Window:
+        take = self._inputs.take
+        action_ref = take("action", action)
+        reward, discount = self._inputs.take_outcome(timestep, broadcast=self._broadcasts_outcome)
+        observation = take("observation", timestep.observation)
+        extras_ref: Any = take("extras", extras)
+        next_extras = None
+        if self._use_next_extras:
+            extras_ref, next_extras = self._extras, extras_ref
+        start = self._flags[self._count == 0]
+        fields: Any = (self._observation, action_ref, reward, discount, start, extras_ref)
+        self._steps.append(_new_step(fields))
+        last = timestep.step_type == dm_env.StepType.LAST
+        return Window(self._steps, observation, next_extras, self._count + 1, bool(last))
+
+    def _entries(self, items: Iterable[Any]) -> list[Entry]:
+        return [
+            (table, 1.0 if rate is None else check_priority(rate(resolve(item)), table), item)
+            for item in items
+            for table, rate in self._priority_fns.items()
+        ]
+
+    def _declared_inputs(self) -> Mapping[str, NestedSpec]:
+        signatures = [self._writer.signature(table) for table in self._priority_fns]
+        known = [signature for signature in signatures if signature is not None]
+        return self._input_specs(known[0]) if known else {}
+
+    def _forget_episode(self) -> None:
+        self._steps.clear()
+        self._count = 0
+        self._observation = self._extras = None
+
+    def _input_specs(self, signature: NestedSpec) -> Mapping[str, NestedSpec]:
+        """What a table's signature says of the inputs, so that the first ones are checked too."""
+        return {}
+
+    def _rows_per_item(self) -> int:
+        """The rows that an item does not share with the item before it."""
+        return 1
+
+    def _episode_ended(self, window: Window) -> None:
+        """Called once the episode's last items are accepted."""

@@ -1,0 +1,181 @@
+"""Runs a definition's objectives and updates, many to one XLA-compiled call."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import tree
+
+from berus._layout import unpacker
+from berus._runtime import without_native_logs
+from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor
+from berus.types import NestedSpec, NestedTensor
+
+
+class Progress(NamedTuple):
+    """What some updates gave."""
+
+    metrics: dict[str, Any]
+    """Each objective's loss, under its name, and its metrics."""
+    priorities: Any
+
+
+class CompiledLearner:
+    def __init__(self, definition: AgentDefinition, item_spec: NestedSpec, seed: int) -> None:
+        self._definition = definition
+        self._unpack = unpacker(item_spec)
+        self.objectives = list(definition.objectives())
+        self._updates = list(definition.updates())
+        self._seed = tf.Variable(seed, dtype=tf.int64, trainable=False)
+        self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
+        names = [objective.name for objective in self.objectives]
+        if len(set(names)) < len(names):
+            raise ValueError(f"The objectives need different names, but they are {names}.")
+        for objective in self.objectives:
+            # Sonnet would create an optimiser's variables on first use, which a loop forbids.
+            if hasattr(objective.optimizer, "_initialize"):
+                objective.optimizer._initialize(list(objective.variables))
+        self._weighted = False
+        self._compiled: Any = None
+        self._names: list[str] = []
+
+    @property
+    def updates_done(self) -> int:
+        return int(self._count.numpy())
+
+    def own_variables(self) -> dict[str, Sequence[Any]]:
+        """The learner's state, apart from the networks."""
+        optimizers = {
+            f"optimizer-{objective.name}": tf.Module.variables.fget(objective.optimizer)
+            for objective in self.objectives
+        }
+        return {"counters": [self._seed, self._count], **optimizers}
+
+    def learn(self, leaves: Sequence[Any], weights: Any = None) -> Progress:
+        """Learns from k batches in turn. Every array is [k, B, ...], the same at each call."""
+        arrays = [*leaves] if weights is None else [*leaves, weights]
+        tensors = [tf.constant(array) for array in arrays]
+        if self._compiled is not None:
+            means, *priorities = self._compiled(*tensors)
+        else:
+            self._weighted = weights is not None
+            traced = tf.function(self._run, jit_compile=True, autograph=False)
+            self._compiled = traced.get_concrete_function(*tensors)
+            with without_native_logs():
+                means, *priorities = self._compiled(*tensors)
+        metrics = dict(zip(self._names, means.numpy().tolist(), strict=True))
+        for objective in self.objectives:
+            if not math.isfinite(metrics[objective.name]):
+                raise FloatingPointError(
+                    f"The loss {objective.name!r} became {metrics[objective.name]} by update "
+                    f"{self.updates_done}. Try a lower learning rate, or smaller rewards and "
+                    "observations."
+                )
+        return Progress(metrics, priorities[0].numpy() if priorities else None)
+
+    def gradients(
+        self, objective: Objective, batch: NestedTensor, seed: Tensor, weights: Tensor = None
+    ) -> tuple[list[Tensor], Loss]:
+        """The gradient for each of the objective's variables, and the loss. It changes nothing."""
+        variables = list(objective.variables)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(variables)
+            loss = objective.loss(batch, seed)
+            if not isinstance(loss, Loss):
+                raise TypeError(f"The loss {objective.name!r} must return a berus.agents.Loss.")
+            if weights is not None and loss.value.shape != weights.shape:
+                raise ValueError(
+                    f"With prioritised replay the loss {objective.name!r} must have one value per "
+                    f"item, {weights.shape}, but its shape is {loss.value.shape}."
+                )
+            mean = tf.reduce_mean(loss.value if weights is None else loss.value * weights)
+        found = tape.gradient(mean, variables)
+        if all(gradient is None for gradient in found):
+            raise ValueError(f"The loss {objective.name!r} depends on none of its variables.")
+        gradients = [
+            tf.zeros_like(variable) if gradient is None else tf.convert_to_tensor(gradient)
+            for gradient, variable in zip(found, variables, strict=True)
+        ]
+        return gradients, loss._replace(value=mean)
+
+    def apply(self, objective: Objective, gradients: list[Tensor]) -> None:
+        if objective.max_gradient_norm is not None:
+            gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm)
+        objective.optimizer.apply(gradients, list(objective.variables))
+
+    def _run(self, *tensors: Tensor) -> list[Tensor]:
+        inputs = (self._unpack(tensors), tensors[-1] if self._weighted else None)
+        metrics, priorities = _for_each(inputs, lambda pair: self._learn_from(*pair))
+        self._names = sorted(metrics)
+        means = [tf.reduce_mean(metrics[name]) for name in self._names]
+        return [tf.stack(means), *([] if priorities is None else [priorities])]
+
+    def _learn_from(self, batch: NestedTensor, weights: Tensor) -> Progress:
+        minibatches = self._definition.prepare(batch, self._stream(0))
+        if minibatches is None:
+            return self._update(batch, weights)
+        if weights is not None:
+            raise ValueError("prepare cannot be combined with prioritised replay.")
+        return Progress(_for_each(minibatches, lambda x: self._update(x, None)).metrics, None)
+
+    def _update(self, batch: NestedTensor, weights: Tensor) -> Progress:
+        self._count.assign_add(1)
+        metrics, priorities = {}, None
+        for number, objective in enumerate(self.objectives, 1):
+            loss = self._descend(objective, batch, self._stream(number), weights)
+            metrics[objective.name] = loss.value
+            metrics.update({name: _mean(value) for name, value in loss.metrics.items()})
+            priorities = priorities if loss.priorities is None else loss.priorities
+        for number, update in enumerate(self._updates, len(self.objectives) + 1):
+            self._every(update.period, update.apply, batch, self._stream(number))
+        return Progress(metrics, None if weights is None else priorities)
+
+    def _descend(self, objective: Objective, batch: Any, seed: Tensor, weights: Tensor) -> Loss:
+        gradients, loss = self.gradients(objective, batch, seed, weights)
+        self._every(objective.period, self.apply, objective, gradients)
+        return loss
+
+    def _every(self, period: int, function: Callable[..., Any], *arguments: Any) -> None:
+        def call() -> None:
+            function(*arguments)
+
+        if period == 1:
+            call()
+        else:
+            tf.cond(self._count % period == 0, call, lambda: None)
+
+    def _stream(self, number: int) -> Tensor:
+        """A stateless seed that differs between runs, updates and their users."""
+        users = 1 + len(self.objectives) + len(self._updates)
+        return tf.stack([self._seed, self._count * users + number])
+
+
+def _mean(value: Tensor) -> Tensor:
+    return tf.reduce_mean(tf.cast(value, tf.float32))
+
+
+def _for_each(inputs: NestedTensor, function: Callable[[NestedTensor], Progress]) -> Progress:
+    """Calls `function` on each slice along the first axis, in order, and stacks what it gives."""
+    count = next(leaf for leaf in tree.flatten(inputs) if leaf is not None).shape[0]
+
+    def on_slice(index: Any) -> Progress:
+        return function(tree.map_structure(lambda x: x if x is None else x[index], inputs))
+
+    if count == 1:
+        return tree.map_structure(lambda x: x if x is None else x[None], on_slice(0))  # type: ignore[no-any-return]
+    # The results have one shape at every turn, but it is known only once the body is traced.
+    traced = tf.function(on_slice, autograph=False).get_concrete_function(
+        tf.TensorSpec([], "int32")
+    )
+    like = traced.structured_outputs
+    present = [leaf for leaf in tree.flatten(like) if leaf is not None]
+
+    def body(index: Tensor, arrays: list[Any]) -> tuple[Tensor, list[Any]]:
+        results = [leaf for leaf in tree.flatten(traced(index)) if leaf is not None]
+        return index + 1, [a.write(index, x) for a, x in zip(arrays, results, strict=True)]
+
+    empty = [tf.TensorArray(leaf.dtype, count, element_shape=leaf.shape) for leaf in present]
+    _, arrays = tf.while_loop(lambda index, _: index < count, body, (0, empty))
+    stacked = iter([array.stack() for array in arrays])
+    return tree.map_structure(lambda x: x if x is None else next(stacked), like)  # type: ignore[no-any-return]

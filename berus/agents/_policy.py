@@ -1,0 +1,24 @@
+"""What chooses actions, for one environment or several at once."""
+
+import abc
+from collections.abc import Sequence
+
+from berus.types import NestedArray
+
+
+class Policy(abc.ABC):
+    """Holds the state of each of its environments. Values going in and out have no batch axis."""
+
+    @abc.abstractmethod
+    def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
+        """One action for each environment, after `steps` steps of training."""
+
+    def extras(self, index: int) -> NestedArray:
+        """What to store with that environment's latest action."""
+        return ()
+
+    def reset(self, index: int) -> None:  # noqa: B027
+        """Starts an episode in that environment."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Takes up the current values of the networks' variables."""

@@ -1,0 +1,64 @@
+"""The built-in agents, and which environments they take."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from berus._errors import UsageError, unknown
+from berus._layout import is_nest
+from berus.agents._definition import ActionKind, AgentDefinition
+from berus.specs import EnvironmentSpec
+
+BUILT_IN = {
+    "dqn": "berus.agents._dqn:DQN",
+    "random": "berus.agents._random:Random",
+}
+
+_ACTIONS = {
+    "discrete": "one discrete action",
+    "continuous": "bounded continuous actions",
+    "other": "nested, unbounded or multi-discrete actions",
+}
+
+
+def load_definition(name: str) -> type[AgentDefinition]:
+    if name not in BUILT_IN:
+        raise unknown("agent", name, BUILT_IN)
+    module, attribute = BUILT_IN[name].split(":")
+    return getattr(importlib.import_module(module), attribute)  # type: ignore[no-any-return]
+
+
+def action_kind(spec: Any) -> ActionKind:
+    if hasattr(spec, "num_values") and not is_nest(spec):
+        return "discrete"
+    if hasattr(spec, "minimum") and not is_nest(spec) and spec.dtype.kind == "f":
+        bounded = np.isfinite(spec.minimum).all() and np.isfinite(spec.maximum).all()
+        return "continuous" if bounded else "other"
+    return "other"
+
+
+def describe_actions(kind: type[AgentDefinition]) -> str:
+    return " or ".join(_ACTIONS[actions] for actions in kind.action_kinds)
+
+
+def check_spec(kind: type[AgentDefinition], spec: EnvironmentSpec) -> None:
+    """Raises UsageError, naming the agents that would do, unless `kind` can take `spec`."""
+    paths = {path: name for name, path in BUILT_IN.items()}
+    name = paths.get(f"{kind.__module__}:{kind.__name__}", kind.__name__)
+    given = action_kind(spec.actions)
+    if given not in kind.action_kinds:
+        able = [other for other in BUILT_IN if given in load_definition(other).action_kinds]
+        raise UsageError(
+            f"{name} needs {describe_actions(kind)}, but this environment has {_ACTIONS[given]}. "
+            f"Agents that can take it: {', '.join(able)}."
+        )
+    if not kind.nested_rewards and any(
+        is_nest(outcome) or outcome.shape for outcome in (spec.rewards, spec.discounts)
+    ):
+        able = [other for other in BUILT_IN if load_definition(other).nested_rewards]
+        raise UsageError(
+            f"{name} needs one number for the reward and one for the discount, but this "
+            f"environment gives {spec.rewards} and {spec.discounts}. "
+            f"Agents that can take it: {', '.join(able)}."
+        )

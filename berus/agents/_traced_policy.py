@@ -1,0 +1,101 @@
+"""The policy that a definition's `act` describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from berus._layout import ArraySpec, Layout, Mismatch, array_specs, named_leaves, unpacker
+from berus.agents._definition import AgentDefinition, Decision, Noise, Situation
+from berus.agents._inference import Inference, Trace
+from berus.agents._policy import Policy
+from berus.types import NestedArray, NestedSpec
+
+_STEPS = ArraySpec((), np.dtype(np.float32))
+
+
+class TracedPolicy(Policy):
+    def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
+        """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state."""
+        self.traces = act, start
+        self._act = Inference(act, rng)
+        self._start = Inference(start, rng) if tree.flatten(start.output_spec) else None
+        observation, state, _ = act.input_spec
+        self._observation = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, observation))
+        self._dtypes = [leaf.dtype for leaf in self._observation.leaves]
+        self._state = [np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(state)]
+        action, _, extras = act.output_spec
+        self._actions = len(tree.flatten(action))
+        self._unpack_action, self._unpack_extras = unpacker(action), unpacker(extras)
+        self._extras: Sequence[Any] = ()
+
+    @classmethod
+    def of(
+        cls, definition: AgentDefinition, rng: np.random.Generator, count: int, *, evaluation: bool
+    ) -> "TracedPolicy":
+        def act(inputs: Any, noise: Noise) -> Decision:
+            observation, state, steps = inputs
+            decision = definition.act(observation, Situation(state, steps, noise, evaluation))
+            if not isinstance(decision, Decision):
+                raise TypeError(f"act returned a {type(decision).__name__}; expected a Decision.")
+            return decision._replace(action=_as_spec(decision.action, definition.spec.actions))
+
+        start = Trace.of(lambda _, noise: definition.initial_state(noise), ())
+        state = tree.map_structure(ArraySpec.unstacked, start.output_spec)
+        inputs = tree.map_structure(
+            lambda leaf: leaf.stacked(count), array_specs((definition.spec.observations, state))
+        )
+        trace = Trace.of(act, (*inputs, _STEPS))
+        if tree.flatten(trace.output_spec.state) != tree.flatten(inputs[1]):
+            raise ValueError(
+                f"act returned the state {trace.output_spec.state}, but it was given {inputs[1]}."
+            )
+        return cls(trace, start, rng)
+
+    @property
+    def on_numpy(self) -> bool:
+        return self._act.on_numpy
+
+    def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
+        try:
+            leaves = zip(*map(self._observation.pack, observations), strict=True)
+            inputs = list(map(np.array, leaves, self._dtypes))
+        except Mismatch as error:
+            raise error.within("observation") from None
+        outputs = self._act([*inputs, *self._state, np.float32(steps)])
+        actions, stop = outputs[: self._actions], self._actions + len(self._state)
+        self._state, self._extras = list(outputs[self._actions : stop]), outputs[stop:]
+        unpack = self._unpack_action
+        return [unpack([leaf[i] for leaf in actions]) for i in range(len(observations))]
+
+    def extras(self, index: int) -> NestedArray:
+        return self._unpack_extras([leaf[index] for leaf in self._extras])
+
+    def reset(self, index: int) -> None:
+        if self._start is not None:
+            # The old arrays may be constants of the graph, or extras that are still needed.
+            self._state = [leaf.copy() for leaf in self._state]
+            for leaf, first in zip(self._state, self._start([]), strict=True):
+                leaf[index] = first[0]
+
+    def refresh(self) -> None:
+        self._act.refresh()
+        if self._start is not None:
+            self._start.refresh()
+
+
+def _as_spec(action: Any, spec: NestedSpec) -> Any:
+    """Casts a batch of actions to the environment's dtypes. With no spec, leaves it as it is."""
+    if spec is None:
+        return action
+    leaves = []
+    for (path, leaf_spec), leaf in zip(named_leaves(spec), tree.flatten(action), strict=True):
+        if tuple(leaf.shape[1:]) != leaf_spec.shape:
+            raise ValueError(
+                f"act returned action{path} with shape {tuple(leaf.shape)}; expected a batch axis "
+                f"and then {leaf_spec.shape}."
+            )
+        leaves.append(tf.cast(leaf, leaf_spec.dtype))
+    return unpacker(spec)(leaves)

@@ -1,0 +1,38 @@
+"""Networks that value each discrete action."""
+
+from collections.abc import Sequence
+
+import sonnet as snt
+import tensorflow as tf
+
+from berus.networks._encoder import ObservationEncoder
+from berus.specs import EnvironmentSpec
+from berus.types import NestedTensor
+
+
+class QNetwork(snt.Module):
+    """An encoder and an MLP, from observations to [B, A].
+
+    With `dueling` (Wang et al. 2016), the last layer gives a state value and advantages, and each
+    action's value is the state value plus its advantage over the mean.
+    """
+
+    def __init__(
+        self,
+        spec: EnvironmentSpec,
+        hidden_sizes: Sequence[int],
+        *,
+        dueling: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self._dueling = dueling
+        self._encoder = ObservationEncoder(spec.observations)
+        self._mlp = snt.nets.MLP([*hidden_sizes, spec.actions.num_values + dueling])
+
+    def __call__(self, observation: NestedTensor) -> tf.Tensor:
+        outputs = self._mlp(self._encoder(observation))
+        if not self._dueling:
+            return outputs
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)

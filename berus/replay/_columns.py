@@ -1,0 +1,117 @@
+"""Which pool rows make up each item of an embedded table."""
+
+import array
+import collections
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berus._layout import Layout
+from berus.replay._items import Fields, ItemLayout
+from berus.replay._pool import PADDING_ROW, Pool, Rows
+from berus.replay._selectors import Slots, cells
+from berus.types import NestedArray
+
+
+class Columns:
+    """For each slot, one row number per plain column and a run of them per stacked column."""
+
+    def __init__(self, layout: ItemLayout, capacity: int, pool_for: Callable[[Layout], Pool]):
+        self.layout = layout
+        self._plain: list[tuple[int, Pool]] = []
+        # A run is kept as the bytes of its uint32 rows: small, and quick to join into a batch.
+        self._stacked: list[tuple[int, Pool, list[bytes]]] = []
+        self._blank = [
+            None if column.layout.leaves else column.layout.unpack(()) for column in layout.columns
+        ]
+        self._columns_of: dict[Pool, int] = collections.Counter()
+        for index, column in enumerate(layout.columns):
+            if column.layout.leaves:
+                pool = pool_for(column.layout)
+                self._columns_of[pool] += 1
+                if column.stacked:
+                    self._stacked.append((index, pool, []))
+                else:
+                    self._plain.append((index, pool))
+        for pool in self._columns_of:
+            pool.users.append(functools.partial(self._rows_in, pool))
+        self._width = len(self._plain)
+        self._rows = np.zeros((capacity, max(self._width, 1)), np.intp)
+        self._row_cells = cells(self._rows)
+        self._held = np.zeros(capacity, bool)
+        self._held_cells = cells(self._held)
+        self._slots_used = 0
+
+    def put(self, slot: int, fields: Fields) -> None:
+        longest = max(len(fields[index]) for index, _, _ in self._stacked) if self._stacked else 1
+        # Make all the room first: rows stored for this item are not yet known to be in use.
+        for pool, columns in self._columns_of.items():
+            if len(pool.free) < columns * longest:
+                pool.make_room(columns * longest)
+        cell, row_cells = slot * self._width, self._row_cells
+        for index, pool in self._plain:
+            row_cells[cell] = pool.store(fields[index])
+            cell += 1
+        for index, pool, runs in self._stacked:
+            runs += [b""] * (slot + 1 - len(runs))
+            runs[slot] = array.array("I", map(pool.store, fields[index])).tobytes()
+        self._held_cells[slot] = True
+        if slot >= self._slots_used:
+            self._slots_used = slot + 1
+
+    def drop(self, slot: int) -> None:
+        self._held_cells[slot] = False
+
+    def read(self, slots: Slots) -> tuple[NestedArray, NDArray[np.bool_] | None]:
+        """The batch, and the mask of its first field whose length is not fixed, if there is one."""
+        parts, mask = self._blank.copy(), None
+        for (index, pool), rows in zip(self._plain, self._rows.take(slots, 0).T, strict=False):
+            parts[index] = pool.read(rows)
+        for index, pool, runs in self._stacked:
+            joined, lengths = _join([runs[slot] for slot in slots.tolist()])
+            real = np.arange(lengths.max()) < lengths[:, None]
+            rows = np.full(real.shape, PADDING_ROW, np.intp)
+            rows[real] = joined
+            parts[index] = pool.read(rows)
+            if mask is None and self.layout.columns[index].ragged:
+                mask = real
+        return self.layout.rebuild(parts), mask
+
+    def save(self, slots: Slots, renumber: Mapping[Pool, Rows]) -> dict[str, Any]:
+        saved = {}
+        for position, (index, pool) in enumerate(self._plain):
+            saved[f"rows-{index}"] = renumber[pool][self._rows[slots, position]]
+        for index, pool, runs in self._stacked:
+            joined, saved[f"lengths-{index}"] = _join([runs[slot] for slot in slots.tolist()])
+            saved[f"rows-{index}"] = renumber[pool][joined]
+        return saved
+
+    def load(self, slots: Slots, saved: Mapping[str, Any]) -> None:
+        self._held[slots] = True
+        self._slots_used = int(slots.max(initial=-1)) + 1
+        for position, (index, _) in enumerate(self._plain):
+            self._rows[slots, position] = saved[f"rows-{index}"]
+        for index, _, runs in self._stacked:
+            ends = saved[f"lengths-{index}"].cumsum()
+            pieces = np.split(saved[f"rows-{index}"].astype(np.uint32), ends)
+            runs += [b""] * self._slots_used
+            for slot, piece in zip(slots.tolist(), pieces, strict=False):
+                runs[slot] = piece.tobytes()
+
+    def _rows_in(self, wanted: Pool) -> Iterator[Rows]:
+        slots = np.flatnonzero(self._held[: self._slots_used])
+        for position, (_, pool) in enumerate(self._plain):
+            if pool is wanted:
+                yield self._rows[slots, position]
+        for _, pool, runs in self._stacked:
+            if pool is wanted:
+                yield np.frombuffer(b"".join([runs[slot] for slot in slots.tolist()]), np.uint32)
+
+
+def _join(runs: list[bytes]) -> tuple[Rows, Rows]:
+    """The runs end to end, and the length of each."""
+    lengths = np.fromiter(map(len, runs), np.intp, len(runs)) // 4
+    return np.frombuffer(b"".join(runs), np.uint32), lengths

@@ -1,0 +1,84 @@
+"""Where embedded tables keep their values."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berus._layout import Layout
+from berus.replay._items import Ref
+from berus.replay._selectors import cells
+from berus.types import NestedArray
+
+Rows = NDArray[np.integer[Any]]
+
+PADDING_ROW = 0
+_SPARE_FRACTION = 1 / 20
+_SPARE_BYTES = 128 * 1024
+
+
+class Pool:
+    """All values of one layout, one to a row, for every table and field that has that layout.
+
+    Nothing counts references. When the free rows run out, the pool asks the tables which rows
+    their items refer to and frees the rest, in a few array operations. It then keeps a twentieth
+    spare, so the cost of that is constant per value stored.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.free: list[int] = []
+        self.users: list[Callable[[], Iterable[Rows]]] = []
+        self.arrays = [np.zeros((1, *leaf.shape), leaf.dtype) for leaf in layout.leaves]
+        self._times_freed = np.zeros(1, np.uint32)
+        self._stamps = cells(self._times_freed)
+        self._least_spare = min(_SPARE_BYTES // max(layout.nbytes, 1), 4096)
+
+    def store(self, ref: Ref) -> int:
+        """The row that holds `ref`, taking a free one if none does."""
+        if ref.home is self and self._stamps[ref.place] == ref.stamp:
+            return ref.place  # type: ignore[no-any-return]
+        row = self.free.pop()
+        arrays = self.arrays
+        if len(arrays) == 1:
+            arrays[0][row] = ref.leaves[0]
+        else:
+            for array, leaf in zip(arrays, ref.leaves, strict=True):
+                array[row] = leaf
+        ref.home, ref.place, ref.stamp = self, row, self._stamps[row]
+        return row
+
+    def read(self, rows: Rows) -> NestedArray:
+        return self.layout.unpack([array.take(rows, 0) for array in self.arrays])
+
+    def in_use(self) -> NDArray[np.bool_]:
+        used = np.zeros(len(self._times_freed), bool)
+        used[PADDING_ROW] = True
+        for user in self.users:
+            for rows in user():
+                used[rows] = True
+        return used
+
+    def make_room(self, count: int) -> None:
+        """Frees the rows that no item refers to, and grows until `count` or more are free."""
+        used = self.in_use()
+        self._times_freed += ~used
+        live = int(np.count_nonzero(used))
+        wanted = live + count + max(int(live * _SPARE_FRACTION), self._least_spare)
+        if wanted > len(used):
+            self._grow(wanted)
+            used = np.pad(used, (0, wanted - len(used)))
+        self.free = np.flatnonzero(~used)[::-1].tolist()
+
+    def load(self, arrays: Sequence[NDArray[Any]]) -> None:
+        """Takes over saved rows. The pool must be new."""
+        self.arrays = [np.require(array, requirements=["C", "O", "W"]) for array in arrays]
+        self._grow(len(arrays[0]))
+
+    def _grow(self, size: int) -> None:
+        for array in self.arrays:
+            # In place, so a large array is remapped, not copied. Reads copy, so it has no views.
+            array.resize((size, *array.shape[1:]), refcheck=False)
+        self._times_freed = np.pad(self._times_freed, (0, size - len(self._times_freed)))
+        self._stamps = cells(self._times_freed)

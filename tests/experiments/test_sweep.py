@@ -210,3 +210,14 @@ def test_bsuites_own_dqn_runs_unchanged_and_repeatably(tmp_path, results):
             berus.bsuite(agent, ids, out=tmp_path / name, episodes=30, workers=1)
     assert results(tmp_path / "alone")["catch-1"] == results(tmp_path / "second")["catch-1"]
     assert record(tmp_path / "alone")["versions"]["tensorflow"]
+
+
+def test_a_definition_records_every_option_and_ignores_what_ran_before(tmp_path, results):
+    path = tmp_path / "mine.py"
+    path.write_text("from berus.agents import DQN\nclass Mine(DQN): pass")
+    settings = {"episodes": 60, "workers": 1, "config": {"learning_rate": 0.01}}
+    berus.bsuite("dqn", "catch/0", "catch/1", out=tmp_path / "second", **settings)
+    berus.bsuite(f"{path}:Mine", "catch/1", out=tmp_path / "alone", **settings)
+    assert results(tmp_path / "alone")["catch-1"] == results(tmp_path / "second")["catch-1"]
+    config = record(tmp_path / "alone")["config"]
+    assert (config["learning_rate"], config["batch_size"]) == (0.01, 32)

@@ -305,6 +305,8 @@ def _scalar_packer(spec: ArraySpec) -> Callable[[Any], Leaves]:
         kind, low, high, usual = bool, 0, 1, {bool, np.bool_}
 
     def pack(value: Any) -> Leaves:
+        if type(value) is kind and low <= value <= high:
+            return (value,)
         if type(value) in usual:
             number = kind(value)
             if low <= number <= high:

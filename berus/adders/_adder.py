@@ -9,6 +9,8 @@ from berus.types import NestedArray
 
 AdderT = TypeVar("AdderT", bound="Adder")
 
+_FIRST, _MID, _LAST = map(int, dm_env.StepType)
+
 
 class Adder(abc.ABC):
     """Takes an actor's timesteps, one at a time, and makes items of them."""
@@ -43,24 +45,25 @@ def check_first(timestep: dm_env.TimeStep, in_episode: bool) -> None:
             "add_first was called in the middle of an episode. "
             "Call reset() first to abandon that episode."
         )
-    if _step_type(timestep, "timestep") != dm_env.StepType.FIRST:
-        raise ValueError(
-            f"add_first needs a FIRST timestep, but step_type is {timestep.step_type!r}."
-        )
+    if getattr(timestep, "step_type", None) != _FIRST:
+        raise ValueError(f"add_first needs a FIRST timestep, but {_kind(timestep)}.")
 
 
-def check_next(timestep: dm_env.TimeStep, in_episode: bool) -> None:
+def check_next(timestep: dm_env.TimeStep, in_episode: bool) -> bool:
+    """Returns whether `timestep` ends the episode."""
     if not in_episode:
         raise ValueError("add was called outside an episode. Start each one with add_first.")
-    if _step_type(timestep, "next_timestep") not in (dm_env.StepType.MID, dm_env.StepType.LAST):
-        raise ValueError(
-            f"add needs a MID or LAST timestep, but step_type is {timestep.step_type!r}. "
-            "A FIRST timestep goes to add_first."
-        )
+    step_type = getattr(timestep, "step_type", None)
+    if step_type == _MID:
+        return False
+    if step_type == _LAST:
+        return True
+    raise ValueError(
+        f"add needs a MID or LAST timestep, but {_kind(timestep)}. A FIRST one goes to add_first."
+    )
 
 
-def _step_type(timestep: dm_env.TimeStep, name: str) -> object:
-    try:
-        return timestep.step_type
-    except AttributeError:
-        raise ValueError(f"{name} is a {type(timestep).__name__}; expected a TimeStep.") from None
+def _kind(timestep: dm_env.TimeStep) -> str:
+    if hasattr(timestep, "step_type"):
+        return f"step_type is {timestep.step_type!r}"
+    return f"it got a {type(timestep).__name__}"

@@ -3,7 +3,6 @@
 import abc
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -15,7 +14,6 @@ from berus._layout import Layout
 from berus.adders._adder import Adder, check_first, check_next
 from berus.adders._inputs import Inputs
 from berus.replay._backends import as_destination
-from berus.replay._base import Entry
 from berus.replay._items import Ref, resolve
 from berus.replay._table import DEFAULT_PRIORITY_TABLE, check_priority
 from berus.types import NestedArray, NestedSpec, Step
@@ -23,7 +21,7 @@ from berus.types import NestedArray, NestedSpec, Step
 PriorityFns = Mapping[str, Callable[[Any], float] | None]
 
 _FLAG = Layout.of_value(True)
-_new_step: Callable[[Iterable[Ref]], Step] = functools.partial(tuple.__new__, Step)
+_new = tuple.__new__  # Half the cost of calling a named tuple's class.
 
 
 @dataclasses.dataclass(slots=True)
@@ -108,29 +106,13 @@ class BaseAdder(Adder):
     def add(
         self, action: NestedArray, next_timestep: dm_env.TimeStep, extras: NestedArray = ()
     ) -> None:
-        check_next(next_timestep, self._observation is not None)
-        inputs, steps, count = self._inputs, self._steps, self._count
-        known = inputs.layouts if self._settled or count else inputs.layouts.copy()
-        oldest = steps.popleft() if len(steps) == self._history_length else None
-        length = len(steps)
-        try:
-            window = self._advance(action, next_timestep, extras)
-            entries = self._entries(self.items(window))
-            if entries:
-                self._writer.write(entries)
-        except BaseException:
-            inputs.layouts = known
-            if len(steps) > length:
-                steps.pop()
-            if oldest is not None:
-                steps.appendleft(oldest)
-            raise
-        self._settled = self._settled or bool(entries)
-        self._count = window.count
-        self._observation, self._extras = window.next_observation, window.next_extras
-        if window.last:
-            self._episode_ended(window)
-            self._forget_episode()
+        last = check_next(next_timestep, self._observation is not None)
+        if self._settled:
+            self._add(action, next_timestep, extras, last)
+        else:
+            with self._inputs.unchanged_on_error():
+                self._add(action, next_timestep, extras, last)
+        if last:
             self._writer.end_episode()
 
     def reset(self) -> None:
@@ -140,27 +122,35 @@ class BaseAdder(Adder):
     def close(self) -> None:
         self._writer.flush()
 
-    def _advance(self, action: Any, timestep: dm_env.TimeStep, extras: Any) -> Window:
-        take = self._inputs.take
-        action_ref = take("action", action)
-        reward, discount = self._inputs.take_outcome(timestep, broadcast=self._broadcasts_outcome)
-        observation = take("observation", timestep.observation)
-        extras_ref: Any = take("extras", extras)
+    def _add(self, action: Any, timestep: dm_env.TimeStep, extras: Any, last: bool) -> None:
+        action, reward, discount, observation, extras = self._inputs.take_step(
+            action, timestep, extras, self._broadcasts_outcome
+        )
         next_extras = None
         if self._use_next_extras:
-            extras_ref, next_extras = self._extras, extras_ref
-        start = self._flags[self._count == 0]
-        fields: Any = (self._observation, action_ref, reward, discount, start, extras_ref)
-        self._steps.append(_new_step(fields))
-        last = timestep.step_type == dm_env.StepType.LAST
-        return Window(self._steps, observation, next_extras, self._count + 1, bool(last))
-
-    def _entries(self, items: Iterable[Any]) -> list[Entry]:
-        return [
-            (table, 1.0 if rate is None else check_priority(rate(resolve(item)), table), item)
-            for item in items
-            for table, rate in self._priority_fns.items()
-        ]
+            extras, next_extras = self._extras, extras
+        steps, start = self._steps, self._flags[not self._count]
+        oldest = steps.popleft() if len(steps) == self._history_length else None
+        steps.append(_new(Step, (self._observation, action, reward, discount, start, extras)))
+        window = Window(steps, observation, next_extras, self._count + 1, last)
+        try:
+            entries = []
+            for item in self.items(window):
+                for table, rate in self._priority_fns.items():
+                    priority = 1.0 if rate is None else check_priority(rate(resolve(item)), table)
+                    entries.append((table, priority, item))
+            if entries:
+                self._writer.write(entries)
+                self._settled = True
+        except BaseException:
+            steps.pop()
+            if oldest is not None:
+                steps.appendleft(oldest)
+            raise
+        self._count, self._observation, self._extras = window.count, observation, next_extras
+        if last:
+            self._episode_ended(window)
+            self._forget_episode()
 
     def _declared_inputs(self) -> Mapping[str, NestedSpec]:
         signatures = [self._writer.signature(table) for table in self._priority_fns]

@@ -12,12 +12,15 @@ from berus._layout import Layout, Mismatch, is_nest, keys_of, rebuilder
 from berus.replay._items import Ref
 from berus.types import NestedArray, NestedSpec
 
+_NOTHING: Any = ()
+
 
 class Inputs:
     """The layout of each input: as declared, or else as that input first came."""
 
     def __init__(self, declared: Mapping[str, NestedSpec] | None = None) -> None:
         self.layouts = {name: Layout.of_spec(spec) for name, spec in (declared or {}).items()}
+        self._usual: tuple[Layout, Layout, Layout, Layout, Layout, Ref | None] | None = None
 
     @contextlib.contextmanager
     def unchanged_on_error(self) -> Iterator[None]:
@@ -26,7 +29,7 @@ class Inputs:
         try:
             yield
         except BaseException:
-            self.layouts = known
+            self.layouts, self._usual = known, None
             raise
 
     def take(self, name: str, value: NestedArray) -> Ref:
@@ -39,8 +42,41 @@ class Inputs:
         except Mismatch as error:
             raise error.within(name) from None
 
-    def take_outcome(self, timestep: dm_env.TimeStep, *, broadcast: bool) -> tuple[Ref, Ref]:
-        """The reward and the discount. With `broadcast`, both in the structure that they share."""
+    def take_step(
+        self, action: Any, timestep: dm_env.TimeStep, extras: Any, broadcast: bool = False
+    ) -> tuple[Ref, Ref, Ref, Ref, Ref]:
+        """The action, reward, discount, next observation and extras of one step.
+
+        With `broadcast`, the reward and the discount get the structure that they share.
+        """
+        if self._usual is not None:
+            # The common case, without the cost of naming each field. A fault is named below.
+            a, r, d, o, e, no_extras = self._usual
+            try:
+                reward, discount = r.pack(timestep.reward), d.pack(timestep.discount)
+                if math.isfinite(reward[0] + discount[0]):
+                    return (
+                        Ref(a, a.pack(action)),
+                        Ref(r, reward),
+                        Ref(d, discount),
+                        Ref(o, o.pack(timestep.observation)),
+                        no_extras if no_extras and extras is _NOTHING else Ref(e, e.pack(extras)),
+                    )
+            except Mismatch:
+                pass
+        with self.unchanged_on_error():
+            refs = (
+                self.take("action", action),
+                *self._take_outcome(timestep, broadcast),
+                self.take("observation", timestep.observation),
+                self.take("extras", extras),
+            )
+        a, r, d, o, e = (ref.layout for ref in refs)
+        if r.is_scalar and d.is_scalar:
+            self._usual = a, r, d, o, e, (refs[-1] if extras is _NOTHING else None)
+        return refs
+
+    def _take_outcome(self, timestep: dm_env.TimeStep, broadcast: bool) -> tuple[Ref, Ref]:
         reward, discount = timestep.reward, timestep.discount
         if "reward" not in self.layouts or "discount" not in self.layouts:
             like = {"reward": reward, "discount": discount}
@@ -55,12 +91,7 @@ class Inputs:
 
     def _finite(self, name: str, value: NestedArray, broadcast: bool) -> Ref:
         layout = self.layouts[name]
-        if layout.is_scalar:
-            ref = self.take(name, value)
-            if math.isfinite(ref.leaves[0]):
-                return ref
-        else:
-            ref = self.take(name, _fill(value, layout.spec, name) if broadcast else value)
+        ref = self.take(name, _fill(value, layout.spec, name) if broadcast else value)
         for index, leaf in enumerate(ref.leaves):
             if not np.isfinite(leaf).all():
                 raise Mismatch(f"is {leaf}; it must be finite.", name + layout.paths()[index])
@@ -81,7 +112,9 @@ def spread(value: Any, like: Any) -> Any:
 def _fill(value: Any, spec: NestedSpec, name: str) -> Any:
     """Repeats a scalar over a nested or shaped spec: `dm_env.termination` gives a plain 0.0."""
     if not is_nest(spec):
-        scalar = name == "discount" and not is_nest(value) and np.ndim(value) == 0
+        scalar = (
+            name == "discount" and bool(spec.shape) and not is_nest(value) and np.ndim(value) == 0
+        )
         return np.full(spec.shape, value) if scalar else value
     value = spread(value, spec)
     if list(keys_of(value)) != list(keys_of(spec)):

@@ -67,15 +67,11 @@ class TrajectoryBuffer:
             )
         take = self._inputs.take
         with self._inputs.unchanged_on_error():
-            row = Trajectory(
-                take("observation", timestep.observation),
-                take("action", action),
-                *self._inputs.take_outcome(next_timestep, broadcast=False),
-                take("observation", next_timestep.observation),
-                take("first", before == dm_env.StepType.FIRST),
-                take("last", after == dm_env.StepType.LAST),
-                take("extras", extras),
-            )
+            observation = take("observation", timestep.observation)
+            *step, extras = self._inputs.take_step(action, next_timestep, extras)
+            first = take("first", before == dm_env.StepType.FIRST)
+            last = take("last", after == dm_env.StepType.LAST)
+            row = Trajectory._make([observation, *step, first, last, extras])
             if not self._rows:
                 self._check_batch_axis(row)
         self._rows.append(row)

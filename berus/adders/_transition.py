@@ -81,19 +81,23 @@ class NStepTransitionAdder(BaseAdder, HasSignature):
         return NextExtrasTransition(*spec, step.extras) if use_next_extras else spec
 
     def items(self, window: Window) -> Iterable[Any]:
-        steps, items = window.steps, []
-        if len(steps) == self.n_step or self._short_items_at_start or window.last:
-            items.append(self._transition(steps, window))
+        steps = window.steps
         if window.last:
             steps = list(steps)
-            items += [self._transition(steps[start:], window) for start in range(1, len(steps))]
-        return items
+            return [self._transition(steps[start:], window) for start in range(len(steps))]
+        due = self._short_items_at_start or len(steps) == self.n_step
+        return (self._transition(steps, window),) if due else ()
 
     def _transition(self, steps: Sequence[Step], window: Window) -> Any:
-        observation, action, _, _, _, extras = steps[0]
-        reward, discount = self._returns.over(steps)
-        item = Transition(observation, action, reward, discount, window.next_observation, extras)
-        return NextExtrasTransition(*item, window.next_extras) if self._use_next_extras else item
+        observation, action, reward, discount, _, extras = steps[0]
+        if len(steps) > 1 or not (
+            reward.layout.is_scalar and discount.layout.is_scalar and self._settled
+        ):
+            reward, discount = self._returns.over(steps)
+        fields = (observation, action, reward, discount, window.next_observation, extras)
+        if self._use_next_extras:
+            return NextExtrasTransition(*fields, window.next_extras)
+        return tuple.__new__(Transition, fields)
 
     def _input_specs(self, signature: NestedSpec) -> Mapping[str, NestedSpec]:
         return input_specs(signature, NextExtrasTransition if self._use_next_extras else Transition)
@@ -153,11 +157,12 @@ class _Returns:
 
     def __init__(self, gamma: NestedArray) -> None:
         self._gamma = tree.map_structure(_checked_gamma, gamma)
-        self._bound: tuple[Layout, Layout] | None = None
+        self._bound: tuple[Layout | None, Layout | None] = None, None
 
     def over(self, steps: Sequence[Step]) -> tuple[Ref, Ref]:
         """The return of `steps`, and the discount of what follows, less one gamma."""
-        self._bind(steps[0])
+        if steps[0][2].layout is not self._bound[0] or steps[0][3].layout is not self._bound[1]:
+            self._bind(steps[0])
         totals, discounts = [], []
         for leaf, gamma in self._gammas:
             total, discount, weight = 0.0, 1.0, 1.0
@@ -189,8 +194,6 @@ class _Returns:
 
     def _bind(self, step: Step) -> None:
         layouts = step[2].layout, step[3].layout
-        if layouts == self._bound:
-            return
         rewards, discounts = (layout.spec for layout in layouts)
         gammas = spread(self._gamma, rewards)
         try:

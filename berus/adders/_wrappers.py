@@ -132,11 +132,7 @@ class EpisodeMapAdder(ForkingAdder):
     ) -> None:
         check_next(next_timestep, self._first is not None)
         # The adder behind sees this step only at the episode's end, too late to refuse the call.
-        with self._inputs.unchanged_on_error():
-            self._inputs.take("action", action)
-            self._inputs.take_outcome(next_timestep, broadcast=False)
-            self._inputs.take("observation", next_timestep.observation)
-            self._inputs.take("extras", extras)
+        self._inputs.take_step(action, next_timestep, extras)
         step = copy.deepcopy(EpisodeStep(action, next_timestep, extras))
         if not next_timestep.last():
             self._steps.append(step)

@@ -27,16 +27,17 @@ class Columns:
         self._blank = [
             None if column.layout.leaves else column.layout.unpack(()) for column in layout.columns
         ]
-        self._columns_of: dict[Pool, int] = collections.Counter()
+        columns_of: dict[Pool, int] = collections.Counter()
         for index, column in enumerate(layout.columns):
             if column.layout.leaves:
                 pool = pool_for(column.layout)
-                self._columns_of[pool] += 1
+                columns_of[pool] += 1
                 if column.stacked:
                     self._stacked.append((index, pool, []))
                 else:
                     self._plain.append((index, pool))
-        for pool in self._columns_of:
+        self._columns_of = list(columns_of.items())
+        for pool in columns_of:
             pool.users.append(functools.partial(self._rows_in, pool))
         self._width = len(self._plain)
         self._rows = np.zeros((capacity, max(self._width, 1)), np.intp)
@@ -46,9 +47,10 @@ class Columns:
         self._slots_used = 0
 
     def put(self, slot: int, fields: Fields) -> None:
-        longest = max(len(fields[index]) for index, _, _ in self._stacked) if self._stacked else 1
+        stacked = self._stacked
+        longest = max(len(fields[index]) for index, _, _ in stacked) if stacked else 1
         # Make all the room first: rows stored for this item are not yet known to be in use.
-        for pool, columns in self._columns_of.items():
+        for pool, columns in self._columns_of:
             if len(pool.free) < columns * longest:
                 pool.make_room(columns * longest)
         cell, row_cells = slot * self._width, self._row_cells
@@ -68,8 +70,9 @@ class Columns:
     def read(self, slots: Slots) -> tuple[NestedArray, NDArray[np.bool_] | None]:
         """The batch, and the mask of its first field whose length is not fixed, if there is one."""
         parts, mask = self._blank.copy(), None
-        for (index, pool), rows in zip(self._plain, self._rows.take(slots, 0).T, strict=False):
-            parts[index] = pool.read(rows)
+        by_column = self._rows.take(slots, 0).T.copy()
+        for position, (index, pool) in enumerate(self._plain):
+            parts[index] = pool.read(by_column[position])
         for index, pool, runs in self._stacked:
             joined, lengths = _join([runs[slot] for slot in slots.tolist()])
             real = np.arange(lengths.max()) < lengths[:, None]

@@ -56,6 +56,8 @@ class EmbeddedReplay(Replay):
             for table, rng in zip(tables, rngs, strict=True)
         }
         self._layouts: dict[str, ItemLayout] = {}
+        self._unlimited: set[str] = set()
+        """Tables with a settled layout that never hold an insert back."""
         self._pools: dict[Layout, Pool] = {}
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -108,6 +110,11 @@ class EmbeddedReplay(Replay):
 
     def _write(self, entries: Sequence[Entry], rows_per_item: int) -> None:
         with self._lock:
+            if len(entries) == 1 and entries[0][0] in self._unlimited and not self._waiters:
+                # Nearly every step of an actor comes this way.
+                name, priority, item = entries[0]
+                self._tables[name].insert(self._layouts[name].split(item), priority)
+                return
             layouts, accepted = self._layouts, []
             for name, priority, item in entries:
                 if name not in layouts:
@@ -159,6 +166,8 @@ class EmbeddedReplay(Replay):
         table = self._tables[name]
         table.columns = Columns(layout, table.capacity, self._pool_for)
         self._layouts[name] = layout
+        if table.limiter.high == math.inf:
+            self._unlimited.add(name)
 
     def _pool_for(self, layout: Layout) -> Pool:
         if layout not in self._pools:

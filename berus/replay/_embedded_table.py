@@ -74,10 +74,12 @@ class EmbeddedTable:
             sizes = np.empty(count, np.int64)
             sizes.fill(self.limiter.size)
             keys, priorities = self._keys.take(slots), self._priorities.take(slots)
-            info = SampleInfo(keys, probabilities, sizes, priorities)
+            info = tuple.__new__(SampleInfo, (keys, probabilities, sizes, priorities))
         self.limiter.samples += count
         data, mask = self.columns.read(slots)
-        return Sample(info, data) if mask is None else PaddedSample(info, data, mask)
+        return (
+            tuple.__new__(Sample, (info, data)) if mask is None else PaddedSample(info, data, mask)
+        )
 
     def mutate(self, keys: Keys, priorities: Floats, deletes: Keys) -> None:
         if len(deletes):

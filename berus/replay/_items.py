@@ -155,7 +155,7 @@ class ItemLayout:
         self.ragged = any(column.ragged for column in columns)
         self.stacked = any(column.stacked for column in columns)
         self._kind = type(self.spec) if hasattr(self.spec, "_fields") else None
-        self._plain = [None if column.stacked else column.layout for column in columns]
+        self._plain = list(enumerate(None if c.stacked else c.layout for c in columns))
 
     @classmethod
     def of(cls, signature: NestedSpec, item: Any = None) -> "ItemLayout":
@@ -190,7 +190,7 @@ class ItemLayout:
             fields = list(item if type(item) is self._kind else children(item, self.spec))
         except Mismatch as error:
             raise error.within("The item") from None
-        for index, layout in enumerate(self._plain):
+        for index, layout in self._plain:
             field = fields[index]
             if type(field) is not Ref or field.layout is not layout:
                 try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from berus._layout import Layout
+from berus._layout import Layout, is_nest
 from berus.replay._items import Ref
 from berus.replay._selectors import cells
 from berus.types import NestedArray
@@ -31,6 +31,8 @@ class Pool:
         self.free: list[int] = []
         self.users: list[Callable[[], Iterable[Rows]]] = []
         self.arrays = [np.zeros((1, *leaf.shape), leaf.dtype) for leaf in layout.leaves]
+        self._is_leaf = not is_nest(layout.spec)
+        self._only = self.arrays[0] if len(self.arrays) == 1 else None
         self._times_freed = np.zeros(1, np.uint32)
         self._stamps = cells(self._times_freed)
         self._least_spare = min(_SPARE_BYTES // max(layout.nbytes, 1), 4096)
@@ -39,17 +41,19 @@ class Pool:
         """The row that holds `ref`, taking a free one if none does."""
         if ref.home is self and self._stamps[ref.place] == ref.stamp:
             return ref.place  # type: ignore[no-any-return]
-        row = self.free.pop()
-        arrays = self.arrays
-        if len(arrays) == 1:
-            arrays[0][row] = ref.leaves[0]
+        row = ref.place = self.free.pop()
+        if self._only is not None:
+            self._only[row] = ref.leaves[0]
         else:
-            for array, leaf in zip(arrays, ref.leaves, strict=True):
+            for array, leaf in zip(self.arrays, ref.leaves, strict=True):
                 array[row] = leaf
-        ref.home, ref.place, ref.stamp = self, row, self._stamps[row]
+        ref.home = self
+        ref.stamp = self._stamps[row]
         return row
 
     def read(self, rows: Rows) -> NestedArray:
+        if self._is_leaf:
+            return self.arrays[0].take(rows, 0)
         return self.layout.unpack([array.take(rows, 0) for array in self.arrays])
 
     def in_use(self) -> NDArray[np.bool_]:
@@ -74,6 +78,7 @@ class Pool:
     def load(self, arrays: Sequence[NDArray[Any]]) -> None:
         """Takes over saved rows. The pool must be new."""
         self.arrays = [np.require(array, requirements=["C", "O", "W"]) for array in arrays]
+        self._only = self.arrays[0] if len(self.arrays) == 1 else None
         self._grow(len(arrays[0]))
 
     def _grow(self, size: int) -> None:

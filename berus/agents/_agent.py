@@ -78,7 +78,9 @@ class DefinedAgent(Actor):
         if (plan := self.definition.experience()) is not None:
             from berus.agents import _learner
 
-            self._learner = _learner.CompiledLearner(self.definition, plan.signature, learning)
+            self._learner = _learner.CompiledLearner(
+                self.definition, plan.signature, learning, self._policy.variables()
+            )
             self._store = ReplayStore(plan, backend, sampling)
             self._adders = [self._store.make_adder()]
 
@@ -100,9 +102,9 @@ class DefinedAgent(Actor):
         store, learner = self._store, self._learner
         while store is not None and learner is not None and store.due(self.steps):
             batches = store.draw()
-            self.metrics, priorities = learner.learn(batches.data, batches.weights)
+            self.metrics, priorities, weights = learner.learn(batches.data, batches.weights)
             store.reprioritize(batches, priorities)
-            self._policy.refresh()
+            self._policy.refresh(weights)
 
     def close(self) -> None:
         """Stops the Reverb server, if there is one."""

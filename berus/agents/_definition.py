@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from berus.agents._policy import Policy
 
 Tensor: TypeAlias = Any
-ActionKind = Literal["discrete", "continuous", "other"]
 
 
 class Noise(Protocol):
@@ -97,8 +96,8 @@ class AgentDefinition:
 
     Config: ClassVar[type] = NoOptions
     """A frozen dataclass of the options. Each has a default, and a docstring below it."""
-    action_kinds: ClassVar[Collection[ActionKind]] = ("discrete", "continuous", "other")
-    """One `DiscreteArray`, one bounded array of floats, or anything else."""
+    action_kinds: ClassVar[Collection[str]] = ("discrete", "continuous", "other")
+    """The action specs that it takes: a `DiscreteArray`, a bounded array of floats, any other."""
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
     _uses_tensorflow: ClassVar[bool] = True

@@ -8,7 +8,7 @@ answers on a few random inputs, and as an ordinary TensorFlow function otherwise
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,9 +93,13 @@ class Inference:
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         return self._run(inputs + [draw(shape, np.float32) for draw, shape in self._draws])
 
-    def refresh(self) -> None:
+    def refresh(self, known: Mapping[int, Any]) -> None:
+        """`known` spares reading some variables: it has their current values, by `id`."""
         if self._numpy is not None:
-            self._numpy.set_weights([capture.numpy() for capture in self.trace.captures.values()])
+            captures = self.trace.captures.values()
+            self._numpy.set_weights(
+                [known[id(c)] if id(c) in known else c.numpy() for c in captures]
+            )
 
     def _run_in_tensorflow(self, inputs: Sequence[Any]) -> Sequence[Any]:
         return [tensor.numpy() for tensor in self.trace.function(*map(tf.constant, inputs))]

@@ -19,10 +19,20 @@ class Progress(NamedTuple):
     metrics: dict[str, Any]
     """Each objective's loss, under its name, and its metrics."""
     priorities: Any
+    published: Sequence[Any] = ()
+    """The values of the variables that the actor needs."""
 
 
 class CompiledLearner:
-    def __init__(self, definition: AgentDefinition, item_spec: NestedSpec, seed: int) -> None:
+    def __init__(
+        self,
+        definition: AgentDefinition,
+        item_spec: NestedSpec,
+        seed: int,
+        published: Sequence[Any] = (),
+    ) -> None:
+        """Each call also returns the values of `published`, which beats reading them after it."""
+        self._published = list(published)
         self._definition = definition
         self._unpack = unpacker(item_spec)
         self.objectives = list(definition.objectives())
@@ -57,14 +67,15 @@ class CompiledLearner:
         arrays = [*leaves] if weights is None else [*leaves, weights]
         tensors = [tf.constant(array) for array in arrays]
         if self._compiled is not None:
-            means, *priorities = self._compiled(*tensors)
+            outputs = self._compiled(*tensors)
         else:
             self._weighted = weights is not None
             traced = tf.function(self._run, jit_compile=True, autograph=False)
             self._compiled = traced.get_concrete_function(*tensors)
             with without_native_logs():
-                means, *priorities = self._compiled(*tensors)
-        metrics = dict(zip(self._names, means.numpy().tolist(), strict=True))
+                outputs = self._compiled(*tensors)
+        means, *rest = [output.numpy() for output in outputs]
+        metrics = dict(zip(self._names, means.tolist(), strict=True))
         for objective in self.objectives:
             if not math.isfinite(metrics[objective.name]):
                 raise FloatingPointError(
@@ -72,7 +83,8 @@ class CompiledLearner:
                     f"{self.updates_done}. Try a lower learning rate, or smaller rewards and "
                     "observations."
                 )
-        return Progress(metrics, priorities[0].numpy() if priorities else None)
+        priorities = rest.pop() if len(rest) > len(self._published) else None
+        return Progress(metrics, priorities, rest)
 
     def gradients(
         self, objective: Objective, batch: NestedTensor, seed: Tensor, weights: Tensor = None
@@ -106,10 +118,11 @@ class CompiledLearner:
 
     def _run(self, *tensors: Tensor) -> list[Tensor]:
         inputs = (self._unpack(tensors), tensors[-1] if self._weighted else None)
-        metrics, priorities = _for_each(inputs, lambda pair: self._learn_from(*pair))
+        metrics, priorities, _ = _for_each(inputs, lambda pair: self._learn_from(*pair))
         self._names = sorted(metrics)
         means = [tf.reduce_mean(metrics[name]) for name in self._names]
-        return [tf.stack(means), *([] if priorities is None else [priorities])]
+        published = [tf.identity(variable) for variable in self._published]
+        return [tf.stack(means), *published, *([] if priorities is None else [priorities])]
 
     def _learn_from(self, batch: NestedTensor, weights: Tensor) -> Progress:
         minibatches = self._definition.prepare(batch, self._stream(0))

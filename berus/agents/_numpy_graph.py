@@ -1,13 +1,19 @@
 """Runs a TensorFlow graph on NumPy, at a few hundred nanoseconds of overhead per op."""
 
 import enum
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from berus.agents._numpy_ops import PASS_THROUGH, SEVERAL_OUTPUTS, Op, Unsupported, numpy_op
+import numpy as np
+
+from berus.agents import _numpy_ops as ops
+from berus.agents._numpy_ops import Op, Unsupported
 
 _HARMLESS = frozenset({"Assert", "NoOp", "Placeholder"})
+
+_SMALL = 4096
 
 _Instruction = tuple[Op, Callable[[list[Any]], Sequence[Any]], int]
 
@@ -58,16 +64,41 @@ class NumpyGraph:
 
     def _add_node(self, node: Any) -> None:
         sources = [self._place(name) for name in node.input if not name.startswith("^")]
-        if node.op in PASS_THROUGH:
+        if node.op in ops.PASS_THROUGH:
             self._places[node.name] = sources[0]
             return
-        place = self._add(numpy_op(node), sources, fixed=node.op == "Shape")
-        if node.op in SEVERAL_OUTPUTS:
+        op = ops.numpy_op(node)
+        if node.op in ops.TAKES_A_ZERO:
+            zero = self._values[sources[0]].dtype.type
+            sources.append(self._add(zero, []))
+        for position in ops.STATIC_ARGUMENTS.get(node.op, ()):
+            sources[position] = self._static(sources[position], node.op)
+        if (isinstance(op, np.ufunc) and op.signature is None) or op is np.where:
+            sources = self._broadcast(sources)
+        place = self._add(op, sources, fixed=node.op == "Shape")
+        if node.op in ops.SEVERAL_OUTPUTS:
             count = len(self._values[place])
             parts = [self._add(operator.itemgetter(i), [place]) for i in range(count)]
             self._places.update({f"{node.name}:{i}": part for i, part in enumerate(parts)})
             place = parts[0]
         self._places[node.name] = place
+
+    def _static(self, source: int, op: str) -> int:
+        if self._changes[source] is not _Changes.NEVER:
+            raise Unsupported(f"a {op} whose axis or shape varies")
+        return self._add(lambda x: tuple(x.tolist()) if x.ndim else x.item(), [source])
+
+    def _broadcast(self, sources: list[int]) -> list[int]:
+        """Expands small constants and weights ahead of time. NumPy is quickest on equal shapes."""
+        shape = np.broadcast_shapes(*(self._values[source].shape for source in sources))
+        if math.prod(shape) > _SMALL:
+            return sources
+        return [
+            source
+            if self._changes[source] is _Changes.EVERY_CALL
+            else self._add(lambda x: np.full(shape, x), [source])
+            for source in sources
+        ]
 
     def _add(self, op: Op, sources: list[int], *, fixed: bool = False) -> int:
         read, place = _reader(sources), len(self._values)

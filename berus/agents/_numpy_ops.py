@@ -23,7 +23,7 @@ def _dtype(attribute: Any) -> Any:
 def _reduction(reduce: Op) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
         keep = attributes["keep_dims"].b
-        return lambda x, axes: reduce(x, tuple(axes.flat), keepdims=keep)
+        return lambda x, axes: reduce(x, axes, None, None, keep)
 
     return make
 
@@ -40,7 +40,7 @@ def _matmul(flag_a: str, flag_b: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
         swap_a, swap_b = attributes[flag_a].b, attributes[flag_b].b
         if not swap_a and not swap_b:
-            return np.dot if flag_a == "transpose_a" else np.matmul  # type: ignore[no-any-return]
+            return np.dot if flag_a == "transpose_a" else np.matmul
         return lambda a, b: np.matmul(
             a.swapaxes(-1, -2) if swap_a else a, b.swapaxes(-1, -2) if swap_b else b
         )
@@ -60,18 +60,18 @@ def _strided_slice(attributes: Attributes) -> Op:
             return begin
         return slice(None if no_begin else begin, None if no_end else end, stride)
 
-    @functools.lru_cache(maxsize=16)
+    @functools.cache
     def index(*bounds: tuple[int, ...]) -> tuple[Any, ...]:
         return tuple(part(i, *entry) for i, entry in enumerate(zip(*bounds, strict=True)))
 
-    return lambda x, *bounds: x[index(*[tuple(bound.tolist()) for bound in bounds])]
+    return lambda x, *bounds: x[index(*bounds)]
 
 
 def _split(attributes: Attributes) -> Op:
     count = attributes["num_split"].i
 
     def split(axis: Any, x: Any) -> list[Any]:
-        size, before = x.shape[axis] // count, (slice(None),) * (int(axis) % x.ndim)
+        size, before = x.shape[axis] // count, (slice(None),) * (axis % x.ndim)
         return [x[(*before, slice(i * size, (i + 1) * size))] for i in range(count)]
 
     return split
@@ -138,7 +138,7 @@ _PLAIN: dict[str, Op] = {
     "Equal": np.equal,
     "Erf": scipy.special.erf,
     "Exp": np.exp,
-    "ExpandDims": lambda x, axis: np.expand_dims(x, axis.item()),
+    "ExpandDims": np.expand_dims,
     "Fill": np.full,
     "Floor": np.floor,
     "Greater": np.greater,
@@ -160,8 +160,8 @@ _PLAIN: dict[str, Op] = {
     "Pow": np.power,
     "Range": lambda start, stop, step: np.arange(start, stop, step, start.dtype),
     "RealDiv": np.divide,
-    "Relu": lambda x: np.maximum(x, _ZERO),
-    "Reshape": lambda x, shape: x.reshape(shape.tolist()),
+    "Relu": np.maximum,
+    "Reshape": lambda x, shape: x.reshape(shape),
     "Rsqrt": lambda x: np.reciprocal(np.sqrt(x)),
     "SelectV2": np.where,
     "Sigmoid": scipy.special.expit,
@@ -169,7 +169,7 @@ _PLAIN: dict[str, Op] = {
     "Sin": np.sin,
     "Softmax": lambda x: np.exp(_log_softmax(x)),
     "Softplus": lambda x: np.logaddexp(x, _ZERO),
-    "SplitV": lambda x, sizes, axis: np.split(x, sizes.cumsum()[:-1], axis),
+    "SplitV": lambda x, sizes, axis: np.split(x, np.cumsum(sizes[:-1]), axis),
     "Sqrt": np.sqrt,
     "Square": np.square,
     "SquaredDifference": lambda a, b: np.square(a - b),
@@ -212,6 +212,19 @@ _CONFIGURED: dict[str, Callable[[Attributes], Op]] = {
 
 PASS_THROUGH = frozenset({"EnsureShape", "Identity", "ReadVariableOp", "Snapshot", "StopGradient"})
 SEVERAL_OUTPUTS = frozenset({"Split", "SplitV", "Unpack"})
+TAKES_A_ZERO = frozenset({"Relu"})
+"""Ops whose function takes 0 as a further argument."""
+STATIC_ARGUMENTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("All", "Any", "ArgMax", "ArgMin", "Max", "Mean", "Min", "Prod", "Sum"), (1,)),
+    **dict.fromkeys(("BroadcastTo", "ExpandDims", "OneHot", "Reshape", "Tile", "Transpose"), (1,)),
+    "ConcatV2": (-1,),
+    "Fill": (0,),
+    "GatherV2": (2,),
+    "Split": (0,),
+    "SplitV": (1, 2),
+    "StridedSlice": (1, 2, 3),
+}
+"""Axes and shapes. They must be constant, and the function gets them as Python ints or tuples."""
 
 
 def numpy_op(node: Any) -> Op:

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Sequence
+from typing import Any
 
 from berus.types import NestedArray
 
@@ -20,5 +21,9 @@ class Policy(abc.ABC):
     def reset(self, index: int) -> None:  # noqa: B027
         """Starts an episode in that environment."""
 
-    def refresh(self) -> None:  # noqa: B027
-        """Takes up the current values of the networks' variables."""
+    def variables(self) -> Sequence[Any]:
+        """The TensorFlow variables that acting depends on."""
+        return ()
+
+    def refresh(self, values: Sequence[Any] = ()) -> None:  # noqa: B027
+        """Takes up the current values of `variables`; faster if the caller already has them."""

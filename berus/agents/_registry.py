@@ -7,7 +7,7 @@ import numpy as np
 
 from berus._errors import UsageError, unknown
 from berus._layout import is_nest
-from berus.agents._definition import ActionKind, AgentDefinition
+from berus.agents._definition import AgentDefinition
 from berus.specs import EnvironmentSpec
 
 BUILT_IN = {
@@ -29,7 +29,7 @@ def load_definition(name: str) -> type[AgentDefinition]:
     return getattr(importlib.import_module(module), attribute)  # type: ignore[no-any-return]
 
 
-def action_kind(spec: Any) -> ActionKind:
+def action_kind(spec: Any) -> str:
     if hasattr(spec, "num_values") and not is_nest(spec):
         return "discrete"
     if hasattr(spec, "minimum") and not is_nest(spec) and spec.dtype.kind == "f":

@@ -20,6 +20,7 @@ class TracedPolicy(Policy):
     def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
         """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state."""
         self.traces = act, start
+        self._variable_ids = [id(variable) for variable in self.variables()]
         self._act = Inference(act, rng)
         self._start = Inference(start, rng) if tree.flatten(start.output_spec) else None
         observation, state, _ = act.input_spec
@@ -80,10 +81,15 @@ class TracedPolicy(Policy):
             for leaf, first in zip(self._state, self._start([]), strict=True):
                 leaf[index] = first[0]
 
-    def refresh(self) -> None:
-        self._act.refresh()
+    def variables(self) -> Sequence[Any]:
+        found = {id(v): v for trace in self.traces for v in trace.function.variables}
+        return list(found.values())
+
+    def refresh(self, values: Sequence[Any] = ()) -> None:
+        known = dict(zip(self._variable_ids, values, strict=False))
+        self._act.refresh(known)
         if self._start is not None:
-            self._start.refresh()
+            self._start.refresh(known)
 
 
 def _as_spec(action: Any, spec: NestedSpec) -> Any:

@@ -33,6 +33,8 @@ _PACKAGES = (
     "agents",
     "environments",
     "loggers",
+    "losses",
+    "networks",
     "replay",
     "specs",
     "testing",

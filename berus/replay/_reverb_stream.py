@@ -1,5 +1,6 @@
 """Turns references into the cells of a Reverb trajectory writer."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -21,7 +22,19 @@ class _Group:
         self.dtypes = [leaf.dtype for leaf in layout.leaves]
         self.span = slice(first_column, first_column + len(self.dtypes))
         self.appended = 0
-        self.queued: list[Ref] = []
+
+
+@dataclasses.dataclass(slots=True)
+class _Place:
+    """One value in a group's columns."""
+
+    group: _Group
+    position: int
+    cells: Any = None
+
+
+_Row = list[tuple[_Place, Ref]]
+"""Values for one call of `Append`, which takes at most one for each group."""
 
 
 class Stream:
@@ -38,32 +51,38 @@ class Stream:
         self.writer = client.trajectory_writer(self._keep_alive, validate_items=False)
         self._core = self.writer._writer
         self._groups: dict[Hashable, _Group] = {}
+        self._plans: dict[ItemLayout, tuple[list[tuple[int, bool, _Group]], list[bool]]] = {}
         self._columns = 0
         self._episode = object()
 
     def send(self, table: str, priority: float, layout: ItemLayout, fields: Fields) -> None:
-        runs = [
-            (column, field if column.stacked else (field,))
-            for column, field in zip(layout.columns, fields, strict=True)
-            if column.layout.leaves
+        plan, squeeze = self._plans.get(layout) or self._plan(layout)
+        rows: list[_Row] = []
+        queued: dict[_Group, int] = {}
+        runs = []
+        for index, stacked, group in plan:
+            refs = fields[index] if stacked else (fields[index],)
+            run = self._reusable(refs, group)
+            for ref in refs[len(run) :]:
+                group.appended += 1
+                ref.home, ref.place = self._episode, _Place(group, group.appended)
+                run.append(ref.place)
+                depth = queued[group] = queued.get(group, -1) + 1
+                if depth == len(rows):
+                    rows.append([])
+                rows[depth].append((ref.place, ref))
+            runs.append(run)
+        try:
+            for row in rows:
+                self._append(row)
+        except BaseException:
+            self._episode = object()  # Some places have no cells, so none may be used again.
+            raise
+        trajectory = [
+            [place.cells[leaf] for place in run]
+            for run in runs
+            for leaf in range(len(run[0].cells))
         ]
-        touched: dict[_Group, None] = {}
-        for column, refs in runs:
-            # A transition's two observations are the same values a few steps apart.
-            key = column.name.removeprefix("next_"), column.layout
-            group = self._groups.get(key) or self._new_group(key, column.layout)
-            for ref in refs:
-                if ref.home is not self._episode or not self._will_last(ref):
-                    group.appended += 1
-                    group.queued.append(ref)
-                    ref.home, ref.stamp, ref.place = self._episode, group.appended, [group, None]
-                    touched[group] = None
-        self._append(list(touched))
-        trajectory, squeeze = [], []
-        for column, refs in runs:
-            for leaf in range(len(column.layout.leaves)):
-                trajectory.append([ref.place[1][leaf] for ref in refs])
-                squeeze.append(not column.stacked)
         self._core.CreateItem(table, priority, trajectory, squeeze)
 
     def end_episode(self) -> None:
@@ -71,20 +90,43 @@ class Stream:
         self._episode = object()
         self.writer.end_episode(timeout_ms=1000)
 
-    def _will_last(self, ref: Ref) -> bool:
-        """Whether the cell outlives the rest of this item's appends."""
-        return bool(ref.place[0].appended - ref.stamp < self._keep_alive - self.rows)
+    def _reusable(self, refs: Sequence[Ref], group: _Group) -> list[_Place]:
+        """The places of the first few `refs`, as far as they need not be appended again.
 
-    def _append(self, groups: Sequence[_Group]) -> None:
-        while groups:
-            row: list[Any] = [None] * self._columns
-            refs = [group.queued.pop(0) for group in groups]
-            for group, ref in zip(groups, refs, strict=True):
-                row[group.span] = map(np.asarray, ref.leaves, group.dtypes)
-            cells = self._core.Append(row)
-            for group, ref in zip(groups, refs, strict=True):
-                ref.place[1] = cells[group.span]
-            groups = [group for group in groups if group.queued]
+        Reverb reads a run of cells as a slice of their chunk, without checking that it is one.
+        So a run must be consecutive, including the cells that are still to be appended.
+        """
+        run: list[_Place] = []
+        for ref in refs:
+            if ref.home is not self._episode or ref.place.group is not group:
+                break
+            if run and ref.place.position != run[-1].position + 1:
+                break
+            run.append(ref.place)
+        if not run or group.appended - run[0].position >= self._keep_alive - self.rows:
+            return []  # The first cell may not outlive the rest of this item's appends.
+        return run if len(run) == len(refs) or run[-1].position == group.appended else []
+
+    def _append(self, row: _Row) -> None:
+        values: list[Any] = [None] * self._columns
+        for place, ref in row:
+            values[place.group.span] = map(np.asarray, ref.leaves, place.group.dtypes)
+        cells = self._core.Append(values)
+        for place, _ in row:
+            place.cells = cells[place.group.span]
+
+    def _plan(self, layout: ItemLayout) -> tuple[list[tuple[int, bool, _Group]], list[bool]]:
+        """The group of each field that has leaves, and whether each leaf lacks a time axis."""
+        plan, squeeze = [], []
+        for index, column in enumerate(layout.columns):
+            if column.layout.leaves:
+                # A transition's two observations are the same values a few steps apart.
+                key = column.name.removeprefix("next_"), column.layout
+                group = self._groups.get(key) or self._new_group(key, column.layout)
+                plan.append((index, column.stacked, group))
+                squeeze += [not column.stacked] * len(column.layout.leaves)
+        self._plans[layout] = plan, squeeze
+        return plan, squeeze
 
     def _new_group(self, key: Hashable, layout: Layout) -> _Group:
         group = self._groups[key] = _Group(layout, self._columns)

@@ -77,6 +77,11 @@ def _split(attributes: Attributes) -> Op:
     return split
 
 
+def _split_by_sizes(x: Any, sizes: tuple[int, ...], axis: int) -> Any:
+    rest = x.shape[axis] - sum(size for size in sizes if size >= 0)
+    return np.split(x, np.cumsum([rest if size < 0 else size for size in sizes[:-1]]), axis)
+
+
 def _one_hot(attributes: Attributes) -> Op:
     if attributes["axis"].i != -1:
         raise Unsupported("OneHot on an inner axis")
@@ -169,7 +174,7 @@ _PLAIN: dict[str, Op] = {
     "Sin": np.sin,
     "Softmax": lambda x: np.exp(_log_softmax(x)),
     "Softplus": lambda x: np.logaddexp(x, _ZERO),
-    "SplitV": lambda x, sizes, axis: np.split(x, np.cumsum(sizes[:-1]), axis),
+    "SplitV": _split_by_sizes,
     "Sqrt": np.sqrt,
     "Square": np.square,
     "SquaredDifference": lambda a, b: np.square(a - b),

@@ -1,0 +1,27 @@
+"""Runs the README's main job with the installed `berus` command, and checks what it gives."""
+
+import importlib.metadata
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+backend = sys.argv[1]
+berus = str(Path(sys.executable).with_name("berus"))
+versions = {name: importlib.metadata.version(name) for name in ("numpy", "tensorflow")}
+print(sys.version.split()[0], versions, flush=True)
+if backend == "embedded":
+    assert int(versions["numpy"].split(".")[0]) >= 2, versions
+    assert importlib.util.find_spec("reverb") is None
+
+ids = ["catch/0", "catch_noise/0", "catch_scale/0"]
+job = [berus, "bsuite", "dqn", *ids, "--out", "runs/dqn", "--replay", backend, "--quiet"]
+finished = subprocess.run(job, stderr=subprocess.PIPE, text=True)
+assert (finished.returncode, finished.stderr) == (0, ""), finished.stderr
+
+report = json.loads(subprocess.check_output([berus, "report", "runs/dqn", "--json"]))
+scores = report["runs/dqn"]["experiments"]
+assert sorted(scores) == ["catch", "catch_noise", "catch_scale"], scores
+# A random agent scores 0. Reverb cannot be seeded, so the bar leaves room for an unlucky run.
+assert scores["catch"] > 0.8, scores

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint install lock
+
+demo: install
+	$(BIN)/berus bsuite dqn catch/0 catch_noise/0 catch_scale/0 --out runs/dqn
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+# Needs uv. Add ARGS=--upgrade to move to newer versions.
+lock:
+	uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.10 \
+		--no-header --no-annotate --output-file requirements.lock $(ARGS)

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import sonnet as snt
+import tensorflow as tf
+
+import berus
+from berus import losses, networks
+from berus.agents import DQN, make_agent
+from berus.agents._experience import importance_weights
+from berus.types import Transition
+
+
+def final_return(play, environment, config=None, **options):
+    spec = berus.make_environment_spec(environment)
+    with make_agent("dqn", spec, {"epsilon": 0.1, **(config or {})}, **options) as agent:
+        return np.mean(play(agent, environment, 400)[-150:])
+
+
+def test_it_waits_for_a_delayed_reward(play, corridor, backend):
+    assert final_return(play, corridor(), replay=backend) > 0.85
+
+
+def test_without_bootstrapping_it_takes_the_quick_reward(play, corridor):
+    assert final_return(play, corridor(), {"discount": 0}) < 0.35
+
+
+def test_it_learns_with_every_option_on_nested_observations(play, corridor):
+    config = {
+        "double": True,
+        "dueling": True,
+        "n_step": 2,
+        "priority_exponent": 0.6,
+        "huber_delta": 1,
+        "max_gradient_norm": 10,
+        "epsilon_decay_steps": 300,
+    }
+    assert final_return(play, corridor(nested=True), config) > 0.85
+
+
+def test_the_defaults_are_bsuites():
+    config = DQN.Config()
+    assert (config.hidden_sizes, config.learning_rate, config.batch_size) == ((50, 50), 1e-3, 32)
+    assert (config.discount, config.replay_capacity, config.min_replay_size) == (0.99, 10_000, 100)
+    assert (config.updates_per_step, config.target_period, config.epsilon) == (1, 4, 0.05)
+
+
+@pytest.mark.parametrize(("double", "bootstrap"), [(False, 5), (True, 3)])
+def test_the_bootstrap(corridor, double, bootstrap):
+    class Constant(DQN):
+        def make_network(self):
+            return snt.Linear(2, w_init=snt.initializers.Zeros())
+
+    spec = berus.make_environment_spec(corridor())
+    dqn = Constant(spec, DQN.Config(double=double, discount=0.5))
+    dqn.network.b.assign([1, 2])
+    dqn.target_network.b.assign([5, 3])
+    observation, one = tf.zeros([2, 5]), tf.ones(2)
+    batch = Transition(observation, tf.constant([0, 1]), one, tf.constant([1.0, 0.0]), observation)
+    loss = dqn.objectives()[0].loss(batch, None)
+    errors = np.array([1 + 0.5 * bootstrap - 1, 1 - 2])
+    np.testing.assert_allclose(loss.value, errors**2 / 2)
+    np.testing.assert_allclose(loss.priorities, abs(errors))
+
+
+def test_importance_weights_are_scaled_within_each_batch():
+    weights = importance_weights(np.array([[0.25, 0.75], [0.75, 0.75]]), 1)
+    np.testing.assert_allclose(weights, [[1, 1 / 3], [1, 1]])
+
+
+def test_prioritised_items_enter_at_the_highest_priority_so_far(play, corridor):
+    environment = corridor(prize=50)
+    config = {"priority_exponent": 1, "epsilon": 1, "min_replay_size": 10, "fused_updates": 30}
+    agent = make_agent("dqn", berus.make_environment_spec(environment), config)
+    play(agent, environment, 14)  # One call after 39 steps, and then three more items.
+    info = agent._store.replay.sample(2000).info
+    assert agent._store.highest_priority > 40
+    assert info.priority[info.key.argmax()] == agent._store.highest_priority
+    assert info.priority.min() < 40
+
+
+def test_huber():
+    error = tf.constant([-3.0, 0.5])
+    np.testing.assert_allclose(losses.huber(error, 1.0), [2.5, 0.125])
+    np.testing.assert_allclose(losses.huber(error, None), [4.5, 0.125])
+
+
+def test_a_stray_axis_is_refused_instead_of_broadcast():
+    flat = tf.zeros(3)
+    with pytest.raises(ValueError, match=r"r_t is \(3, 1\)"):
+        losses.td_error(flat, tf.zeros([3, 1]), flat, flat)
+
+
+def test_no_gradient_flows_through_the_target():
+    v_tm1, v_t = tf.Variable([1.0]), tf.Variable([2.0])
+    with tf.GradientTape() as tape:
+        error = losses.td_error(v_tm1, tf.ones(1), tf.ones(1), v_t)
+    before, after = tape.gradient(error, [v_tm1, v_t])
+    assert (before.numpy().tolist(), after) == ([-1], None)
+
+
+def test_dueling_values_average_to_the_state_value(corridor):
+    spec = berus.make_environment_spec(corridor())
+    network = networks.build(networks.QNetwork(spec, [], dueling=True), spec.observations)
+    next(v for v in network.variables if v.shape == (3,)).assign([10, 1, 3])
+    np.testing.assert_allclose(network(tf.zeros([1, 5])), [[9, 11]])
+
+
+def test_the_encoder_treats_each_leaf_as_its_spec_suggests(corridor):
+    encoder = networks.ObservationEncoder(corridor(nested=True).observation_spec())
+    observation = {"time": np.int32([2]), "more": (np.uint8([[51]]), np.float64([[3, 4]]))}
+    np.testing.assert_allclose(encoder(observation), [[0.2, 3, 4, 0, 0, 1, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "features"), [((84, 84, 4), 7 * 7 * 64), ((10, 10, 4), 8 * 8 * 16), ((10, 5), 50)]
+)
+def test_images_get_convolutions(shape, features):
+    encoder = networks.ObservationEncoder(berus.specs.Array(shape, np.uint8))
+    assert encoder(np.zeros((2, *shape), np.uint8)).shape == (2, features)

@@ -15,10 +15,10 @@ import numpy as np
 from berus import agents
 from berus._config import make_config
 from berus._errors import UsageError, unknown
+from berus._fingerprint import fingerprint
+from berus._user_code import FileCode, UserCode, locate
 from berus.agents._registry import BUILT_IN, load_definition
 from berus.core import Actor
-from berus.experiments._fingerprint import fingerprint
-from berus.experiments._user_code import FileCode, UserCode, locate
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 

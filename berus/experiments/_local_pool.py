@@ -21,8 +21,8 @@ from typing import IO
 import psutil
 
 from berus._runtime import single_thread_environment
+from berus._user_code import pack
 from berus.experiments._tasks import Event, Failed, Progress, Task
-from berus.experiments._user_code import pack
 from berus.experiments._worker import GRACE_SECONDS, kill_group
 
 MAX_GROWTH_BYTES = 200 * 2**20

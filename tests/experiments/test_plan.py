@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from berus import UsageError
-from berus.experiments._fingerprint import fingerprint
+from berus._fingerprint import fingerprint
 from berus.experiments._lock import FolderLock
 from berus.experiments._plan import Shard, plan_items, plan_runs
 from berus.scorecard._catalogue import ALL_IDS

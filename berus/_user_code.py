@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from berus._errors import UsageError, unknown
-from berus.experiments._fingerprint import fingerprint, loaded_sources
+from berus._fingerprint import fingerprint, loaded_sources
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +100,7 @@ def pack(value: object) -> bytes:
         return bytes(cloudpickle.dumps(value))
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(
-            f"The agent cannot be sent to a worker process: {error}. Create such objects inside "
+            f"The factory cannot be sent to a worker process: {error}. Create such objects inside "
             "the factory, or put the factory in a file and name it as file.py:name."
         ) from None
 

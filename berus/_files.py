@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import math
 import os
 import uuid
 import zipfile
@@ -13,21 +14,35 @@ from typing import IO, Any, NamedTuple
 PathLike = str | os.PathLike[str]
 
 _DOCUMENT = "document.json"
+_PIECE_BYTES = 2**20
 
 
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a file that replaces `path` once the block has ended without an error."""
     target = Path(path)
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = target.parent / f".{target.name[:48]}.{uuid.uuid4().hex[:8]}.tmp"
     try:
         with draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        if error.filename != str(draft):
+            raise
+        raise OSError(error.errno, error.strerror, str(target)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+class Selected(NamedTuple):
+    """Stands for `array[rows]` in an archive, which writes it without making that copy."""
+
+    array: Any
+    rows: Any
+    """Indices along the first axis."""
 
 
 class Format(NamedTuple):
@@ -49,7 +64,9 @@ class Format(NamedTuple):
         if not isinstance(document, dict) or document.pop("format", None) != self.name:
             raise ValueError(f"{source} is not a {self.name} file.")
         version = document.pop("version", None)
-        if not isinstance(version, int) or version > self.version:
+        if type(version) is not int or version < 1:
+            raise ValueError(f"{source} is damaged: it has no valid format version.")
+        if version > self.version:
             raise ValueError(
                 f"{source} has format version {version}; this berus reads up to {self.version}. "
                 "Upgrade berus to open it."
@@ -70,37 +87,79 @@ class Format(NamedTuple):
 
         `arrays` maps names to arrays, or to further such mappings, which become folders.
         """
-        import numpy as np
-
+        named = dict(_by_path(arrays))
         with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(zipfile.ZipInfo(_DOCUMENT), self.dumps(content))
-            for name, array in _by_path(arrays):
+            # No checksum covers a zip's own listing, so the document has one too.
+            archive.writestr(
+                zipfile.ZipInfo(_DOCUMENT), self.dumps({**content, "arrays": [*named]})
+            )
+            for name, array in named.items():
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+                    _write_array(member, array)
 
     def read_archive(self, path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
         """The document and the arrays, less empty folders. Raises ValueError on a damaged file."""
-        import numpy as np
-
         arrays: dict[str, Any] = {}
         with Path(path).open("rb") as file:
-            try:
-                with zipfile.ZipFile(file) as archive:
-                    text = archive.read(_DOCUMENT)
-                    for name in archive.namelist():
-                        if name.endswith(".npy"):
-                            *folders, last = name.removesuffix(".npy").split("/")
-                            folder = functools.reduce(_subfolder, folders, arrays)
-                            with archive.open(name) as member:
-                                folder[last] = np.load(member, allow_pickle=False)
-            except Exception as error:  # A flipped bit can surface as almost any exception.
-                raise ValueError(f"{path} is damaged or not a {self.name} file: {error}") from None
-        return self.loads(text, path), arrays
+            with self._reporting_damage(path):
+                archive = zipfile.ZipFile(file)
+                text = archive.read(_DOCUMENT)
+            document = self.loads(text, path)
+            with self._reporting_damage(path):
+                for name in document.pop("arrays"):
+                    *folders, last = name.split("/")
+                    folder = functools.reduce(_subfolder, folders, arrays)
+                    folder[last] = _read_array(archive, f"{name}.npy")
+        return document, arrays
+
+    @contextlib.contextmanager
+    def _reporting_damage(self, path: PathLike) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # A flipped bit can surface as almost any exception.
+            raise ValueError(f"{path} is damaged or not a {self.name} file: {error}") from None
 
 
 def numbered(values: Iterable[Any]) -> dict[str, Any]:
     """A list in the form that an archive holds. `list(folder.values())` gives it back."""
     return {str(number): value for number, value in enumerate(values)}
+
+
+def _write_array(member: IO[bytes], value: Any) -> None:
+    import numpy as np
+
+    if not isinstance(value, Selected):
+        np.save(member, value, allow_pickle=False)
+        return
+    array, rows = value
+    header = np.lib.format.header_data_from_array_1_0(array[rows[:0]])
+    np.lib.format.write_array_header_1_0(member, {**header, "shape": (len(rows), *array.shape[1:])})
+    step = max(_PIECE_BYTES // max(array[:1].nbytes, 1), 1)
+    for start in range(0, len(rows), step):
+        member.write(array[rows[start : start + step]].tobytes())
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
+    """An array that owns its memory.
+
+    `np.load` believes a damaged header, and then stops short of the member's checksum.
+    """
+    import numpy as np
+
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        shape, by_column, dtype = np.lib.format.read_array_header_1_0(member)
+        size = archive.getinfo(name).file_size - member.tell()
+        if dtype.hasobject or math.prod(shape) * dtype.itemsize != size:
+            raise ValueError(f"the header of {name} does not fit its contents")
+        array = np.empty(shape, dtype, "F" if by_column else "C")
+        memory = array.reshape(-1, order="A").view(np.uint8)
+        for start in range(0, size, _PIECE_BYTES):
+            piece = memory[start : start + _PIECE_BYTES]
+            piece[:] = np.frombuffer(member.read(len(piece)), np.uint8).reshape(piece.shape)
+    return array
 
 
 def _by_path(arrays: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

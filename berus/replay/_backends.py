@@ -8,6 +8,7 @@ from typing import Any
 
 from berus._errors import UsageError, unknown
 from berus._files import PathLike
+from berus._runtime import silence_tensorflow
 from berus.replay._base import DEFAULT_TIMEOUT, Destination, Prefill, Replay
 from berus.replay._embedded import EmbeddedReplay
 from berus.replay._table import DEFAULT_PRIORITY_TABLE, Table
@@ -57,6 +58,7 @@ def make_replay(
     check_backend(backend)
     if backend == "embedded":
         return EmbeddedReplay(tables, seed=seed, timeout=timeout, prefill=prefill, restore=restore)
+    silence_tensorflow()
     from berus.replay._reverb import OwnedReverbReplay
 
     return OwnedReverbReplay(tables, timeout=timeout, prefill=prefill, restore=restore)
@@ -65,6 +67,7 @@ def make_replay(
 def connect(server_address: str, *, timeout: float = REMOTE_TIMEOUT) -> Replay:
     """The tables of a Reverb server that is already running, such as "localhost:8000"."""
     check_backend("reverb")
+    silence_tensorflow()
     from berus.replay._reverb import ReverbReplay
 
     return ReverbReplay(server_address, timeout)

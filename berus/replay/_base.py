@@ -1,6 +1,7 @@
 """What both back ends offer: to learners a `Replay`, and to adders a `Writer`."""
 
 import abc
+import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from berus._config import Count, Positive, checked
 from berus._errors import UsageError, unknown
 from berus._files import PathLike
+from berus._runtime import silence_tensorflow
 from berus.replay._items import ItemLayout
 from berus.replay._memory import check_fits
 from berus.replay._table import DEFAULT_PRIORITY_TABLE, Table, check_priority
@@ -128,6 +130,7 @@ class Replay(Destination):
 
     def dataset(self, batch_size: int, table: str | None = None) -> Any:
         """An endless `tf.data.Dataset` of what `sample` gives. It draws nothing ahead of use."""
+        silence_tensorflow()
         from berus.replay._dataset import as_dataset
 
         name, batch_size = self._name(table), checked("batch_size", batch_size, Count)
@@ -235,7 +238,11 @@ def checked_prefill(
 
 
 def _keys(keys: Any) -> Keys:
+    """Floats are refused: they cannot hold every key, and a rounded key would be ignored."""
     try:
-        return np.asarray(keys, np.uint64).reshape(-1)
+        array = np.asarray(keys, None if hasattr(keys, "dtype") else object).reshape(-1)
+        if array.dtype.kind in "iu":
+            return array.astype(np.uint64, copy=False)
+        return np.array([operator.index(key) for key in array], np.uint64)
     except (OverflowError, TypeError, ValueError):
         raise ValueError("Keys must be the integers that sample.info.key gave.") from None

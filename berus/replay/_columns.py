@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from berus._layout import Layout
 from berus.replay._items import Fields, ItemLayout
-from berus.replay._pool import PADDING_ROW, Pool, Rows
+from berus.replay._pool import PADDING_ROW, Pool, Reader, Rows
 from berus.replay._selectors import Slots, cells
 from berus.types import NestedArray
 
@@ -27,11 +27,13 @@ class Columns:
         self._blank = [
             None if column.layout.leaves else column.layout.unpack(()) for column in layout.columns
         ]
+        self._readers: dict[int, Reader] = {}
         columns_of: dict[Pool, int] = collections.Counter()
         for index, column in enumerate(layout.columns):
             if column.layout.leaves:
                 pool = pool_for(column.layout)
                 columns_of[pool] += 1
+                self._readers[index] = pool.reader(column.layout)
                 if column.stacked:
                     self._stacked.append((index, pool, []))
                 else:
@@ -71,14 +73,14 @@ class Columns:
         """The batch, and the mask of its first field whose length is not fixed, if there is one."""
         parts, mask = self._blank.copy(), None
         by_column = self._rows.take(slots, 0).T.copy()
-        for position, (index, pool) in enumerate(self._plain):
-            parts[index] = pool.read(by_column[position])
-        for index, pool, runs in self._stacked:
+        for position, (index, _) in enumerate(self._plain):
+            parts[index] = self._readers[index](by_column[position], 0)
+        for index, _, runs in self._stacked:
             joined, lengths = _join([runs[slot] for slot in slots.tolist()])
             real = np.arange(lengths.max()) < lengths[:, None]
             rows = np.full(real.shape, PADDING_ROW, np.intp)
             rows[real] = joined
-            parts[index] = pool.read(rows)
+            parts[index] = self._readers[index](rows, 0)
             if mask is None and self.layout.columns[index].ragged:
                 mask = real
         return self.layout.rebuild(parts), mask

@@ -21,13 +21,14 @@ def as_dataset(draw: Callable[[], Any], layout: ItemLayout, batch_size: int) -> 
     spec = PaddedSample(info, data, mask) if layout.ragged else Sample(info, data)
 
     def flat_batches() -> Iterator[tuple[Any, ...]]:
-        while True:
-            yield tuple(tree.flatten(draw()))
+        # Unlike a generator, this goes on after a draw has raised.
+        return iter(lambda: tuple(tree.flatten(draw())), None)
 
     flat = tf.data.Dataset.from_generator(flat_batches, output_signature=tuple(tree.flatten(spec)))
     # tf.data takes a list for a tensor, so lists inside an item become tuples.
     like = tree.traverse(lambda x: tuple(x) if isinstance(x, list) else x, spec, top_down=False)
     options = tf.data.Options()
+    options.autotune.enabled = False
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     rebuild = tf.autograph.experimental.do_not_convert(

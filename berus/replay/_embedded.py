@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
-from berus._config import Count, checked
-from berus._files import PathLike, numbered
-from berus._layout import Layout, spec_from_json, spec_to_json
+from berus._config import Count, Natural, checked
+from berus._files import PathLike, Selected, numbered
+from berus._layout import ArraySpec, Layout
 from berus.replay._base import (
     DEFAULT_TIMEOUT,
     Entry,
@@ -50,7 +50,7 @@ class EmbeddedReplay(Replay):
         tables = checked_tables(tables)
         super().__init__(timeout)
         items = checked_prefill(tables, prefill, restore)
-        rngs = np.random.default_rng(seed).spawn(len(tables))
+        rngs = np.random.default_rng(checked("seed", seed, Natural | None)).spawn(len(tables))
         self._tables = {
             table.name: EmbeddedTable(table, rng, len(items[table.name]))
             for table, rng in zip(tables, rngs, strict=True)
@@ -58,7 +58,7 @@ class EmbeddedReplay(Replay):
         self._layouts: dict[str, ItemLayout] = {}
         self._unlimited: set[str] = set()
         """Tables with a settled layout that never hold an insert back."""
-        self._pools: dict[Layout, Pool] = {}
+        self._pools: dict[tuple[ArraySpec, ...], Pool] = {}
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._waiters = 0
@@ -80,23 +80,21 @@ class EmbeddedReplay(Replay):
             tables = [table.save(renumber) for table in self._tables.values()]
             arrays = {
                 "pools": numbered(
-                    numbered(array[rows] for array in pool.arrays) for pool, rows in used.items()
+                    numbered(Selected(array, np.flatnonzero(rows)) for array in pool.arrays)
+                    for pool, rows in used.items()
                 ),
                 "tables": numbered(arrays for _, arrays in tables),
             }
-            state = {
-                "pools": [spec_to_json(layout.spec) for layout in self._pools],
-                "tables": dict(zip(self._tables, (state for state, _ in tables), strict=True)),
-            }
+            state = {"tables": dict(zip(self._tables, (state for state, _ in tables), strict=True))}
             layouts = {name: self._layouts.get(name) for name in self._tables}
-        descriptions = [table.description for table in self._tables.values()]
-        Snapshot(layouts, state, arrays).write(path, "embedded", descriptions)
+            descriptions = [table.description for table in self._tables.values()]
+            Snapshot(layouts, state, arrays).write(path, "embedded", descriptions)
 
     def _load(self, snapshot: Snapshot) -> None:
         layouts, state, arrays = snapshot
-        for number, spec in enumerate(state["pools"]):
-            pool = self._pool_for(Layout.of_spec(spec_from_json(spec)))
-            pool.load(list(arrays["pools"][str(number)].values()))
+        for leaves in arrays.get("pools", {}).values():
+            pool = Pool(list(leaves.values()))
+            self._pools[pool.leaves] = pool
         for number, (name, table_state) in enumerate(state["tables"].items()):
             if (layout := layouts[name]) is not None:
                 self._settle(name, layout)
@@ -170,16 +168,18 @@ class EmbeddedReplay(Replay):
             self._unlimited.add(name)
 
     def _pool_for(self, layout: Layout) -> Pool:
-        if layout not in self._pools:
-            self._pools[layout] = Pool(layout)
-        return self._pools[layout]
+        leaves = tuple(layout.leaves)
+        if leaves not in self._pools:
+            self._pools[leaves] = Pool.empty(layout)
+        return self._pools[leaves]
 
     def _wait_for_room(self, table: EmbeddedTable) -> None:
         if not table.limiter.room() and not self._wait(lambda: table.limiter.room() > 0):
             raise TimeoutError(table.limiter.why_no_room(table.description.name))
 
     def _wait(self, ready: Callable[[], bool]) -> bool:
-        if threading.active_count() == 1:
+        # tf.data calls from threads of its own, which Python does not count.
+        if [thread.ident for thread in threading.enumerate()] == [threading.get_ident()]:
             return False
         self._waiters += 1
         try:

@@ -101,10 +101,10 @@ class Column(NamedTuple):
         return self.layout.unpack([leaf.stacked(self.length) for leaf in self.layout.leaves])
 
     @classmethod
-    def declared(cls, name: str, spec: NestedSpec, field: Any) -> "Column":
-        """The column that `spec` describes. `field`, a first value, shows whether it is stacked."""
+    def declared(cls, name: str, spec: NestedSpec, stacked: bool) -> "Column":
+        """The column that `spec` describes. `stacked` says that a fixed first axis is time."""
         lengths = {leaf.shape[0] if leaf.shape else 0 for leaf in tree.flatten(spec)}
-        if lengths == {None} or (type(field) is Stack and len(lengths) == 1 and 0 not in lengths):
+        if lengths == {None} or (stacked and len(lengths) == 1 and 0 not in lengths):
             rows = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, spec))
             return cls(name, rows, True, lengths.pop())
         return cls(name, Layout.of_spec(spec))
@@ -167,6 +167,8 @@ class ItemLayout:
             fields = [None] * len(like) if item is None else children(item, like)
         except Mismatch as error:
             raise error.within("The item") from None
+        # A signature alone does not say that an axis is time, but the shape of this field does.
+        sequences = bool(getattr(getattr(signature, "start_of_episode", None), "shape", ()))
         columns = []
         for key, field in zip(keys_of(like), fields, strict=True):
             name = label(like, key)[1:] if hasattr(like, "_fields") else f"item{label(like, key)}"
@@ -174,7 +176,8 @@ class ItemLayout:
                 if signature is None:
                     columns.append(Column.inferred(name, field))
                 else:
-                    columns.append(Column.declared(name, signature[key], field))
+                    stacked = sequences or type(field) is Stack
+                    columns.append(Column.declared(name, signature[key], stacked))
             except Mismatch as error:
                 raise error.within(name) from None
             if any(None in leaf.shape for leaf in columns[-1].layout.leaves):

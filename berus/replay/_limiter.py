@@ -48,7 +48,8 @@ class Limiter:
             return False
         # Items leave during the batch, and `min_size` must hold before its last draw too.
         reserved = (self.min_size - 1) * self.max_times_sampled
-        return not self.max_times_sampled or self.draws_left - reserved >= count
+        certain = max(self.draws_left - reserved, self.size - self.min_size + 1)
+        return not self.max_times_sampled or certain >= count
 
     def why_no_room(self, table: str) -> str:
         needed = math.ceil(self.credit + self.ratio - self.high)

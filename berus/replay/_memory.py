@@ -21,12 +21,8 @@ def check_fits(table: Table, layout: ItemLayout | None, rows_per_item: int = 1) 
     """
     item_bytes = _BOOKKEEPING_BYTES
     if layout is not None:
-        rows = _rows_of_a_plain_sequence(layout)
-        sizes = {
-            column.layout: column.layout.nbytes // (1 if column.stacked else rows)
-            for column in layout.columns
-        }
-        item_bytes += rows_per_item * sum(sizes.values())
+        layouts = {column.layout for column in layout.columns}
+        item_bytes += rows_per_item * sum(layout.nbytes for layout in layouts)
     needed, available = table.max_size * item_bytes, machine_memory()
     if needed > available:
         raise UsageError(
@@ -42,9 +38,3 @@ def machine_memory() -> int:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
     return min(limits)
-
-
-def _rows_of_a_plain_sequence(layout: ItemLayout) -> int:
-    """A signature alone does not say that an axis is time, but the shape of this field does."""
-    shape = getattr(getattr(layout.spec, "start_of_episode", None), "shape", ())
-    return (shape[0] or 1) if shape else 1

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from berus._layout import Layout, is_nest
+from berus._layout import ArraySpec, Layout, is_nest
 from berus.replay._items import Ref
 from berus.replay._selectors import cells
 from berus.types import NestedArray
 
 Rows = NDArray[np.integer[Any]]
+Reader = Callable[[Rows, int], NestedArray]
+"""Called like `ndarray.take`, with axis 0."""
 
 PADDING_ROW = 0
 _SPARE_FRACTION = 1 / 20
@@ -19,23 +21,28 @@ _SPARE_BYTES = 128 * 1024
 
 
 class Pool:
-    """All values of one layout, one to a row, for every table and field that has that layout.
+    """All values with the same leaves, one to a row, for every table and field that has them.
 
     Nothing counts references. When the free rows run out, the pool asks the tables which rows
     their items refer to and frees the rest, in a few array operations. It then keeps a twentieth
     spare, so the cost of that is constant per value stored.
     """
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        """Takes over one array per leaf. Each must own its memory and start with a row of zeros."""
+        self.arrays = list(arrays)
+        self.leaves = tuple(ArraySpec.like(array).unstacked() for array in arrays)
         self.free: list[int] = []
         self.users: list[Callable[[], Iterable[Rows]]] = []
-        self.arrays = [np.zeros((1, *leaf.shape), leaf.dtype) for leaf in layout.leaves]
-        self._is_leaf = not is_nest(layout.spec)
-        self._only = self.arrays[0] if len(self.arrays) == 1 else None
-        self._times_freed = np.zeros(1, np.uint32)
+        self._only = arrays[0] if len(arrays) == 1 else None
+        self._times_freed = np.zeros(len(arrays[0]), np.uint32)
         self._stamps = cells(self._times_freed)
-        self._least_spare = min(_SPARE_BYTES // max(layout.nbytes, 1), 4096)
+        row_bytes = sum(array[0].nbytes for array in arrays)
+        self._least_spare = min(_SPARE_BYTES // max(row_bytes, 1), 4096)
+
+    @classmethod
+    def empty(cls, layout: Layout) -> "Pool":
+        return cls([np.zeros((1, *leaf.shape), leaf.dtype) for leaf in layout.leaves])
 
     def store(self, ref: Ref) -> int:
         """The row that holds `ref`, taking a free one if none does."""
@@ -51,10 +58,11 @@ class Pool:
         ref.stamp = self._stamps[row]
         return row
 
-    def read(self, rows: Rows) -> NestedArray:
-        if self._is_leaf:
-            return self.arrays[0].take(rows, 0)
-        return self.layout.unpack([array.take(rows, 0) for array in self.arrays])
+    def reader(self, layout: Layout) -> Reader:
+        """A function from row numbers to copies of those rows, in the structure of `layout`."""
+        if not is_nest(layout.spec):
+            return self.arrays[0].take
+        return lambda rows, axis: layout.unpack([array.take(rows, axis) for array in self.arrays])
 
     def in_use(self) -> NDArray[np.bool_]:
         used = np.zeros(len(self._times_freed), bool)
@@ -74,12 +82,6 @@ class Pool:
             self._grow(wanted)
             used = np.pad(used, (0, wanted - len(used)))
         self.free = np.flatnonzero(~used)[::-1].tolist()
-
-    def load(self, arrays: Sequence[NDArray[Any]]) -> None:
-        """Takes over saved rows. The pool must be new."""
-        self.arrays = [np.require(array, requirements=["C", "O", "W"]) for array in arrays]
-        self._only = self.arrays[0] if len(self.arrays) == 1 else None
-        self._grow(len(arrays[0]))
 
     def _grow(self, size: int) -> None:
         for array in self.arrays:

@@ -1,5 +1,7 @@
 """The Reverb back end."""
 
+import threading
+import time
 import weakref
 from collections.abc import Iterable
 
@@ -20,7 +22,7 @@ from berus.replay._base import (
 from berus.replay._items import ItemLayout
 from berus.replay._limiter import Limiter
 from berus.replay._memory import check_fits
-from berus.replay._reverb_connection import Connection
+from berus.replay._reverb_connection import POLL_SECONDS, Connection
 from berus.replay._reverb_sampler import Sampler
 from berus.replay._reverb_server import Server
 from berus.replay._reverb_writer import ReverbWriter
@@ -37,6 +39,7 @@ class ReverbReplay(Replay):
         self.server_address = server_address
         self._connection = Connection(server_address, self._timeout)
         self._writers: weakref.WeakSet[ReverbWriter] = weakref.WeakSet()
+        self._writers_lock = threading.Lock()
         self._samplers: dict[str, Sampler] = {}
 
     def size(self, table: str | None = None) -> int:
@@ -53,7 +56,8 @@ class ReverbReplay(Replay):
         try:
             self._flush()
         finally:
-            self._writers.clear()
+            with self._writers_lock:
+                self._writers.clear()
             self._connection.close()
 
     def _names(self) -> list[str]:
@@ -65,23 +69,37 @@ class ReverbReplay(Replay):
             max_in_flight_items,
             lambda table, layout: self._check_layout(table, layout, rows_per_item),
         )
-        self._writers.add(writer)
+        with self._writers_lock:
+            self._writers.add(writer)
         return writer
 
     def _check_layout(self, table: str, layout: ItemLayout, rows_per_item: int) -> None:
         """The memory of a server elsewhere is unknown."""
 
     def _sample(self, count: int, table: str) -> Sample | PaddedSample:
-        self._flush()
-        if table not in self._samplers:
-            if self._item_layout(table) is None and not (limiter := self._limiter(table)).size:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            limiter = self._limiter(table)
+            if self._ready(count, table, limiter) and (sample := self._attempt(count, table)):
+                return sample
+            if time.monotonic() > deadline:
                 raise TimeoutError(limiter.why_no_batch(table, count))
-            self._samplers[table] = Sampler(self._connection, table, self._known_layout(table))
-        return self._samplers[table].sample(count)
+            time.sleep(POLL_SECONDS)
+
+    def _attempt(self, count: int, table: str) -> Sample | PaddedSample | None:
+        return self._sampler(table).attempt(count)
+
+    def _sampler(self, table: str) -> Sampler:
+        return self._samplers.get(table) or self._samplers.setdefault(
+            table, Sampler(self._connection, table, self._known_layout(table))
+        )
 
     def _can_sample(self, count: int, table: str) -> bool:
+        return self._ready(count, table, self._limiter(table))
+
+    def _ready(self, count: int, table: str, limiter: Limiter) -> bool:
         held = len(self._samplers[table].held) if table in self._samplers else 0
-        return count <= held or self._limiter(table).can_sample(count - held)
+        return count <= held or limiter.can_sample(count - held)
 
     def _mutate(self, table: str, keys: Keys, priorities: Floats, deletes: Keys) -> None:
         self._flush()
@@ -97,8 +115,12 @@ class ReverbReplay(Replay):
         return self._connection.limiters()[table]
 
     def _flush(self) -> None:
-        for writer in list(self._writers):
+        for writer in self._live_writers():
             writer.flush()
+
+    def _live_writers(self) -> list[ReverbWriter]:
+        with self._writers_lock:
+            return list(self._writers)
 
 
 class OwnedReverbReplay(ReverbReplay):
@@ -123,20 +145,21 @@ class OwnedReverbReplay(ReverbReplay):
         self._stop = weakref.finalize(self, self._server.stop)
         try:
             super().__init__(self._server.address, timeout)
+            # The server would give back look-alikes of the named tuples in a signature.
+            self._connection.signatures = {table.name: table.signature for table in tables}
             self._connection.layouts.update({k: v for k, v in saved.layouts.items() if v})
             for number, items_held in saved.arrays.get("held", {}).items():
-                name = saved.state["held"][int(number)]
-                sampler = Sampler(self._connection, name, self._known_layout(name))
+                sampler = self._sampler(saved.state["held"][int(number)])
                 sampler.held = [list(item.values()) for item in items_held.values()]
-                self._samplers[name] = sampler
             self._insert_all(items)
         except BaseException:
             self._stop()
             raise
 
     def save(self, path: PathLike) -> None:
+        self._connection.check_open()
         self._flush()
-        if any(writer.in_line() for writer in self._writers):
+        if any(writer.in_line() for writer in self._live_writers()):
             raise UsageError(
                 "Items are waiting in line for a full table, and Reverb cannot save those. "
                 "Sample from the table first."
@@ -148,14 +171,17 @@ class OwnedReverbReplay(ReverbReplay):
             Snapshot(layouts, state, arrays).write(path, "reverb", list(self._tables.values()))
 
     def close(self) -> None:
+        writers = self._live_writers()
         try:
             super().close()
         finally:
+            for writer in writers:
+                writer.abandon()
             self._stop()
 
     def _check_layout(self, table: str, layout: ItemLayout, rows_per_item: int) -> None:
         check_fits(self._tables[table], layout, rows_per_item)
 
-    def _sample(self, count: int, table: str) -> Sample | PaddedSample:
+    def _attempt(self, count: int, table: str) -> Sample | PaddedSample | None:
         with without_native_logs():
-            return super()._sample(count, table)
+            return super()._attempt(count, table)

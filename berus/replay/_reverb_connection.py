@@ -22,6 +22,9 @@ from berus.types import NestedSpec
 
 Result = TypeVar("Result")
 
+POLL_SECONDS = 0.002
+"""The pause between two looks at a table that holds a call back."""
+
 SILENCE_LIMIT = 10.0
 """Seconds without an answer after which a server counts as dead, if `timeout` is not shorter."""
 
@@ -33,18 +36,19 @@ class Connection:
         self.client = reverb.Client(address)
         self.layouts: dict[str, ItemLayout] = {}
         """The layouts that items written from here have settled."""
-        self._signatures: dict[str, NestedSpec] = {}
+        self.signatures: dict[str, NestedSpec] = {}
+        """Asked of the server, unless they are known here."""
         self._closed = False
 
     def names(self) -> list[str]:
-        if not self._signatures:
-            self._signatures = {name: info.signature for name, info in self._info().items()}
-        return list(self._signatures)
+        if not self.signatures:
+            self.signatures = {name: info.signature for name, info in self._info().items()}
+        return list(self.signatures)
 
     def signature(self, table: str) -> NestedSpec:
         if table not in self.names():
             raise unknown("table", table, self.names())
-        signature = self._signatures[table]
+        signature = self.signatures[table]
         return None if signature is None else array_specs(signature)
 
     def layout(self, table: str) -> ItemLayout | None:

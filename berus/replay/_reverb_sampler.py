@@ -1,6 +1,6 @@
 """Draws exactly the batch that was asked for from a Reverb table, and nothing ahead of it."""
 
-import time
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,25 +26,24 @@ class Sampler:
         self._layout = layout
         self._leaves = tree.flatten(layout.spec)
         self._datasets: dict[int, Any] = {}
+        self._lock = threading.Lock()
         self.held: list[Flat] = []
         """Items drawn for a batch that came up short. They open the next batch."""
 
-    def sample(self, count: int) -> Sample | PaddedSample:
-        deadline = time.monotonic() + self._connection.timeout
-        while (missing := count - len(self.held)) > 0:
-            limiter = self._connection.limiters()[self._table]
-            if not limiter.can_sample(missing):
-                time.sleep(0.002)
-            elif self._layout.ragged:
+    def attempt(self, count: int) -> Sample | PaddedSample | None:
+        """A batch, or None if the table ran short, as it may when others sample it too."""
+        with self._lock:
+            missing = count - len(self.held)
+            if missing > 0 and self._layout.ragged:
                 self.held += self._connection.call(lambda: self._draw_items(missing))
-            else:
+            elif missing > 0:
                 batch = self._connection.call(lambda: self._draw_batch(missing))
                 if batch and len(batch[0]) == count:
                     return self._assemble(batch)
                 self.held += [list(item) for item in zip(*batch, strict=True)]
-            if len(self.held) < count and time.monotonic() > deadline:
-                raise TimeoutError(limiter.why_no_batch(self._table, count))
-        items, self.held = self.held[:count], self.held[count:]
+            if len(self.held) < count:
+                return None
+            items, self.held = self.held[:count], self.held[count:]
         sample = self._assemble([_stack(leaves) for leaves in zip(*items, strict=True)])
         if not self._layout.ragged:
             return sample
@@ -80,7 +79,10 @@ class Sampler:
                 rate_limiter_timeout_ms=200,
                 max_samples=count,
             )
-            self._datasets[count] = dataset if self._layout.ragged else dataset.batch(count)
+            options = tf.data.Options()
+            options.autotune.enabled = False  # It would start a thread for every batch.
+            dataset = dataset if self._layout.ragged else dataset.batch(count)
+            self._datasets[count] = dataset.with_options(options)
         return self._datasets[count]
 
 

@@ -11,13 +11,16 @@ import reverb
 from berus.replay._base import Entry, Writer
 from berus.replay._items import Fields, ItemLayout
 from berus.replay._limiter import Limiter
-from berus.replay._reverb_connection import Connection
+from berus.replay._reverb_connection import POLL_SECONDS, Connection
 from berus.replay._reverb_stream import Stream
 from berus.types import NestedSpec
 
 _POLL_MILLISECONDS = 20
 _MAX_PENDING = 48
 """Reverb writes warnings to stderr from 50 pending items on."""
+
+_with_items_in_line: set["ReverbWriter"] = set()
+"""Keeps these alive after their adders are gone, since a closed stream drops what it holds."""
 
 
 class ReverbWriter(Writer):
@@ -30,7 +33,8 @@ class ReverbWriter(Writer):
         self._connection = connection
         self._max_pending = min(max_in_flight_items, _MAX_PENDING)
         self._check_layout = check_layout
-        self._lock = threading.RLock()  # A sampling thread flushes the writers of its replay.
+        # A sampling thread flushes this writer, so it must never wait for room with the lock held.
+        self._lock = threading.RLock()
         self._stream: Stream | None = None
         self._pending = 0
         self._limiters: dict[str, Limiter] = {}
@@ -43,31 +47,32 @@ class ReverbWriter(Writer):
     def write(self, entries: Sequence[Entry]) -> None:
         connection = self._connection
         connection.check_open()
-        with self._lock:
-            layouts, accepted = connection.layouts, []
-            for table, priority, item in entries:
-                if table not in layouts:
-                    layouts = {**layouts, table: ItemLayout.of(connection.signature(table), item)}
-                    self._check_layout(table, layouts[table])
-                accepted.append((table, priority, layouts[table].split(item)))
-            for table, _, _ in accepted:
-                if table not in self._limiters or not self._limiters[table].room():
-                    self._wait_for_room(table)
-            rows = max(_rows_needed(layouts[table], fields) for table, _, fields in accepted)
-            if self._stream is None or rows > self._stream.rows:
-                self._open(rows)
-            elif self._pending >= self._max_pending:
-                self._deliver()
+        layouts, accepted = connection.layouts, []
+        for table, priority, item in entries:
+            if table not in layouts:
+                layouts = {**layouts, table: ItemLayout.of(connection.signature(table), item)}
+                self._check_layout(table, layouts[table])
+            accepted.append((table, priority, layouts[table], layouts[table].split(item)))
+        rows = 0
+        for table, _, layout, fields in accepted:
+            if table not in self._limiters or not self._limiters[table].room():
+                self._wait_for_room(table)
+            rows = max(rows, _rows_needed(layout, fields))
+        if self._stream is None or rows > self._stream.rows:
+            self._open(rows)
+        elif self._pending >= self._max_pending:
+            self._deliver()
+        if layouts is not connection.layouts:
             connection.layouts.update(layouts)
+        with self._lock:
             self._send(accepted)
 
     def flush(self) -> None:
-        with self._lock:
-            self._deliver(unless_in_line=True)
+        self._deliver(unless_in_line=True)
 
     def end_episode(self) -> None:
+        self.flush()
         with self._lock:
-            self.flush()
             if self._stream is not None and not self._pending:
                 self._stream.end_episode()
 
@@ -75,19 +80,27 @@ class ReverbWriter(Writer):
         """Whether, after a flush, items are still waiting for room."""
         return self._pending > 0
 
+    def abandon(self) -> None:
+        """Drops the stream, which would otherwise go on calling a server that has stopped."""
+        with self._lock:
+            if self._stream is not None:
+                self._stream.writer.close()
+            self._stream, self._pending = None, 0
+            _with_items_in_line.discard(self)
+
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
             if self._stream is not None and self._pending:
                 self._stream.writer.flush(timeout_ms=1000)
 
-    def _send(self, accepted: Sequence[tuple[str, float, Fields]]) -> None:
+    def _send(self, accepted: Sequence[tuple[str, float, ItemLayout, Fields]]) -> None:
         assert self._stream is not None
         awaited = False
-        for table, priority, fields in accepted:
+        for table, priority, layout, fields in accepted:
             limiter = self._limiters[table]
             if self._pending >= _MAX_PENDING and limiter.room():
                 self.flush()
-            self._stream.send(table, priority, self._connection.layouts[table], fields)
+            self._stream.send(table, priority, layout, fields)
             self._pending += 1
             limiter.size += 1
             limiter.inserts += 1
@@ -113,22 +126,17 @@ class ReverbWriter(Writer):
         while not (limiter := self._connection.limiters()[table]).room():
             if time.monotonic() > deadline:
                 raise TimeoutError(limiter.why_no_room(table))
-            time.sleep(0.002)
+            time.sleep(POLL_SECONDS)
         self._limiters[table] = limiter
 
     def _deliver(self, *, unless_in_line: bool = False) -> None:
         """Waits for the server to confirm every item. One that times out still arrives later."""
         deadline = time.monotonic() + self._connection.timeout
-        while self._stream is not None and self._pending:
-            try:
-                self._stream.writer.flush(timeout_ms=_POLL_MILLISECONDS)
-                self._pending = 0
-                return
-            except reverb.errors.DeadlineExceededError:
-                pass
+        while not self._confirmed():
             limiters = self._connection.limiters()
-            full = [table for table in self._limiters if not limiters[table].room()]
+            full = [table for table in list(self._limiters) if not limiters[table].room()]
             if full and unless_in_line:
+                _with_items_in_line.add(self)
                 return
             if time.monotonic() > deadline:
                 raise TimeoutError(
@@ -137,6 +145,22 @@ class ReverbWriter(Writer):
                     else f"The Reverb server at {self._connection.address} has not confirmed "
                     f"{self._pending} items in {self._connection.timeout:g} seconds."
                 )
+
+    def _confirmed(self) -> bool:
+        with self._lock:
+            if self._stream is not None and self._pending:
+                try:
+                    self._stream.writer.flush(timeout_ms=_POLL_MILLISECONDS)
+                except reverb.errors.DeadlineExceededError:
+                    return False
+                except RuntimeError as error:
+                    raise ConnectionError(
+                        f"The Reverb server at {self._connection.address} stopped taking items: "
+                        f"{error}"
+                    ) from error
+                self._pending = 0
+            _with_items_in_line.discard(self)
+        return True
 
 
 def _rows_needed(layout: ItemLayout, fields: Fields) -> int:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from berus._errors import UsageError
 from berus._files import Format, PathLike
-from berus._layout import Layout, named_leaves, spec_from_json, spec_to_json
+from berus._layout import Layout, keys_of, named_leaves, spec_from_json, spec_to_json
 from berus.replay._items import Column, ItemLayout
 from berus.replay._table import Table, settings_of
+from berus.types import NestedSpec
 
 _FORMAT = Format("berus-replay", 1)
 
@@ -52,7 +53,16 @@ class Snapshot(NamedTuple):
             ]
             if changes:
                 raise UsageError(f"Table {table.name!r} differs from {path}: {'; '.join(changes)}.")
+            if layout is not None and table.signature is not None:
+                layouts[table.name] = _with_classes_of(table.signature, layout)
         return cls(layouts, content["state"], arrays)
+
+
+def _with_classes_of(signature: NestedSpec, layout: ItemLayout) -> ItemLayout:
+    """A file can only name a named tuple's class, but a signature has the class itself."""
+    pairs = zip(layout.columns, keys_of(signature), strict=True)
+    columns = [Column.declared(old.name, signature[key], old.stacked) for old, key in pairs]
+    return ItemLayout(columns, signature)
 
 
 def _layout_to_json(layout: ItemLayout | None) -> dict[str, Any] | None:

@@ -1,5 +1,18 @@
 """Environments by name."""
 
-from berus.environments._bsuite import load_bsuite
+from typing import TYPE_CHECKING
 
-__all__ = ["load_bsuite"]
+from berus._lazy import lazy_exports
+from berus.environments._bsuite import load_bsuite
+from berus.environments._source import load
+
+if TYPE_CHECKING:
+    from berus.environments._to_gymnasium import to_gymnasium
+
+__all__ = [
+    "load",
+    "load_bsuite",
+    "to_gymnasium",
+]
+
+__getattr__ = lazy_exports(__name__, {"to_gymnasium": "berus.environments._to_gymnasium"})

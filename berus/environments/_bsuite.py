@@ -1,13 +1,15 @@
 """bsuite's own environments, with all of their randomness under one seed."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import dm_env
 import numpy as np
 
-from berus._config import Natural, checked
+from berus._config import Natural, checked, make_config
 from berus._errors import unknown
 from berus._files import PathLike
 from berus.environments import _mnist
@@ -20,6 +22,17 @@ def stream_seed(seed: int, bsuite_id: str, stream: str) -> int:
     """The seed, below 2**31, of one consumer of random numbers in one id of a run."""
     sequence = np.random.SeedSequence(seed, spawn_key=tuple(f"{bsuite_id} {stream}".encode()))
     return int(sequence.generate_state(1)[0]) >> 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Options:
+    mnist_dir: str | None = None
+
+
+def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment:
+    """`bsuite:ID`."""
+    mnist_dir = make_config(_Options, options).mnist_dir
+    return load_bsuite(task, seed, mnist_dir=None if mnist_dir is None else str(mnist_dir))
 
 
 def load_bsuite(

@@ -7,6 +7,7 @@ both whole. A `Layout` does that work once, and its errors name the one field th
 import collections
 import dataclasses
 import functools
+import reprlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -33,7 +34,7 @@ class ArraySpec:
     def like(cls, spec: Any) -> "ArraySpec":
         """From a dm_env spec, a `tf.TensorSpec`, an array or another `ArraySpec`."""
         if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
-            raise ValueError(f"Expected a spec with a shape and a dtype, but got {spec!r}.")
+            raise Mismatch(f"is {reprlib.repr(spec)}; expected a spec, with a shape and a dtype.")
         dtype = np.dtype(getattr(spec.dtype, "as_numpy_dtype", spec.dtype))
         return cls(tuple(spec.shape), dtype.newbyteorder("=") if not dtype.isnative else dtype)
 
@@ -127,7 +128,12 @@ def is_nest(value: Any) -> bool:
 
 def keys_of(nest: Any) -> Sequence[Any]:
     """The keys or positions of a nest's top level, in dm-tree's order."""
-    return sorted(nest) if isinstance(nest, Mapping) else range(len(nest))
+    if not isinstance(nest, Mapping):
+        return range(len(nest))
+    try:
+        return sorted(nest)
+    except TypeError:
+        raise Mismatch(f"is {sketch(nest)}; its keys must be of one sortable type.") from None
 
 
 def label(nest: Any, key: Any) -> str:
@@ -144,16 +150,17 @@ def named_leaves(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def children(nest: Any, like: Any) -> Sequence[Any]:
     """The top-level parts of `nest` in dm-tree's order, checked against those of `like`."""
-    if isinstance(like, Mapping):
+    if not like:
+        if nest is None or (is_nest(nest) and not nest):
+            return ()
+    elif isinstance(like, Mapping):
         if isinstance(nest, Mapping) and nest.keys() == like.keys():
             return [nest[key] for key in sorted(like)]
     elif isinstance(nest, list | tuple) and len(nest) == len(like):
         names = getattr(nest, "_fields", None), getattr(like, "_fields", None)
         if None in names or names[0] == names[1]:
             return nest
-    elif not like and (nest is None or (is_nest(nest) and not nest)):
-        return ()
-    raise Mismatch(f"is {_sketch(nest)}; expected {_sketch(like)}.")
+    raise Mismatch(f"is {sketch(nest)}; expected {sketch(like)}.")
 
 
 def rebuilder(like: Any) -> Callable[[Sequence[Any]], Any]:
@@ -251,7 +258,8 @@ def _map_leaves(function: Callable[[Any], Any], nest: Any, depth: int = 0) -> An
     return rebuilder(nest)(parts)
 
 
-def _sketch(value: Any) -> str:
+def sketch(value: Any) -> str:
+    """The top level of `value`, in a few words."""
     if not is_nest(value):
         return "None" if value is None else "a single value"
     if not value:
@@ -308,9 +316,11 @@ def _scalar_packer(spec: ArraySpec) -> Callable[[Any], Leaves]:
         if type(value) is kind and low <= value <= high:
             return (value,)
         if type(value) in usual:
-            number = kind(value)
-            if low <= number <= high:
-                return (number,)
+            try:
+                if low <= (number := kind(value)) <= high:
+                    return (number,)
+            except OverflowError:
+                pass
         return (_convert(value, spec).item(),)
 
     return pack
@@ -318,16 +328,18 @@ def _scalar_packer(spec: ArraySpec) -> Callable[[Any], Leaves]:
 
 def _numeric(value: Any) -> Any:
     if isinstance(value, Mapping) or value is None:
-        raise Mismatch(f"is {_sketch(value)}; expected a number or an array.")
+        raise Mismatch(f"is {sketch(value)}; expected a number or an array.")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise Mismatch(f"cannot be made into an array: {error}") from None
     if array.dtype.kind not in "biuf":
-        raise Mismatch(
-            f"has dtype {array.dtype}; expected real numbers or booleans. "
-            "Text can be stored as a uint8 array of fixed length."
-        )
+        found = f"has dtype {array.dtype}"
+        if not hasattr(value, "dtype"):
+            found = f"is {reprlib.repr(value)}"
+        text = array.dtype.kind in "SUT"
+        hint = " Text can be stored as a uint8 array of fixed length." if text else ""
+        raise Mismatch(f"{found}; expected booleans or real numbers of up to 64 bits.{hint}")
     return array
 
 

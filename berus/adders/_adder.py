@@ -5,9 +5,12 @@ from typing import TypeVar
 
 import dm_env
 
+from berus._errors import UsageError
+from berus._layout import is_nest
 from berus.types import NestedArray
 
 AdderT = TypeVar("AdderT", bound="Adder")
+FunctionT = TypeVar("FunctionT")
 
 _FIRST, _MID, _LAST = map(int, dm_env.StepType)
 
@@ -37,6 +40,17 @@ class Adder(abc.ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def checked_function(name: str, function: FunctionT) -> FunctionT:
+    if not callable(function):
+        raise UsageError(f"{name} is {function!r}; expected a function.")
+    return function
+
+
+def is_given(extras: NestedArray) -> bool:
+    """Whether `extras` is anything but None or an empty nest."""
+    return bool(extras) if is_nest(extras) else extras is not None
 
 
 def check_first(timestep: dm_env.TimeStep, in_episode: bool) -> None:

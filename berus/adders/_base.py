@@ -1,17 +1,16 @@
 """What every table adder shares: order of calls, checks, history, priorities and delivery."""
 
 import abc
-import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import dm_env
 
-from berus._config import Count, checked
+from berus._config import Count, Natural, checked
 from berus._errors import UsageError
 from berus._layout import Layout
-from berus.adders._adder import Adder, check_first, check_next
+from berus.adders._adder import Adder, check_first, check_next, checked_function, is_given
 from berus.adders._inputs import Inputs
 from berus.replay._backends import as_destination
 from berus.replay._items import Ref, resolve
@@ -19,6 +18,8 @@ from berus.replay._table import DEFAULT_PRIORITY_TABLE, check_priority
 from berus.types import NestedArray, NestedSpec, Step
 
 PriorityFns = Mapping[str, Callable[[Any], float] | None]
+
+_MAX_IN_FLIGHT_ITEMS = 32
 
 _FLAG = Layout.of_value(True)
 _new = tuple.__new__  # Half the cost of calling a named tuple's class.
@@ -51,6 +52,7 @@ class BaseAdder(Adder):
         priority_fns: For each table to write to, a function from an item to its priority, or
             None for priority 1. By default, items go to `DEFAULT_PRIORITY_TABLE`.
         max_in_flight_items: Items that may be on their way to a Reverb server at one time.
+            With 0, `add` returns only when its items have arrived.
         use_next_extras: Makes `extras` belong to the timestep that they come with instead of to
             the action. `add_first` then takes extras too.
     """
@@ -63,24 +65,23 @@ class BaseAdder(Adder):
         history_length: int | None,
         *,
         priority_fns: PriorityFns | None = None,
-        max_in_flight_items: int = 32,
+        max_in_flight_items: int | None = None,
         use_next_extras: bool = False,
     ) -> None:
-        self._priority_fns = dict(priority_fns or {DEFAULT_PRIORITY_TABLE: None})
-        for table, function in self._priority_fns.items():
-            if function is not None and not callable(function):
-                raise UsageError(f"priority_fns[{table!r}] is {function!r}; expected a function.")
+        self._priority_fns = _checked_priority_fns(priority_fns)
+        in_flight = checked("max_in_flight_items", max_in_flight_items, Natural | None)
+        self._synchronous = in_flight == 0
         self._history_length = checked("history_length", history_length, Count | None)
         self._use_next_extras = use_next_extras
         self._destination = as_destination(client)
         self._writer = self._destination._writer(
-            max_in_flight_items=checked("max_in_flight_items", max_in_flight_items, Count),
+            max_in_flight_items=_MAX_IN_FLIGHT_ITEMS if in_flight is None else max(in_flight, 1),
             rows_per_item=self._rows_per_item(),
         )
         self._inputs = Inputs()
         self._settled = False
         self._flags = Ref(_FLAG, (False,)), Ref(_FLAG, (True,))
-        self._steps: collections.deque[Step] = collections.deque()
+        self._steps: list[Step] = []
         self._count = 0
         self._observation: Ref | None = None
         self._extras: Ref | None = None
@@ -95,7 +96,7 @@ class BaseAdder(Adder):
 
     def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
         check_first(timestep, self._observation is not None)
-        if not self._use_next_extras and not (isinstance(extras, tuple) and not extras):
+        if not self._use_next_extras and is_given(extras):
             raise ValueError("add_first takes extras only if the adder has use_next_extras=True.")
         if not self._settled:
             self._inputs = Inputs(self._declared_inputs())
@@ -114,6 +115,8 @@ class BaseAdder(Adder):
                 self._add(action, next_timestep, extras, last)
         if last:
             self._writer.end_episode()
+        elif self._synchronous:
+            self._writer.flush()
 
     def reset(self) -> None:
         self._forget_episode()
@@ -130,7 +133,7 @@ class BaseAdder(Adder):
         if self._use_next_extras:
             extras, next_extras = self._extras, extras
         steps, start = self._steps, self._flags[not self._count]
-        oldest = steps.popleft() if len(steps) == self._history_length else None
+        oldest = steps.pop(0) if len(steps) == self._history_length else None
         steps.append(_new(Step, (self._observation, action, reward, discount, start, extras)))
         window = Window(steps, observation, next_extras, self._count + 1, last)
         try:
@@ -145,7 +148,7 @@ class BaseAdder(Adder):
         except BaseException:
             steps.pop()
             if oldest is not None:
-                steps.appendleft(oldest)
+                steps.insert(0, oldest)
             raise
         self._count, self._observation, self._extras = window.count, observation, next_extras
         if last:
@@ -158,7 +161,7 @@ class BaseAdder(Adder):
         return self._input_specs(known[0]) if known else {}
 
     def _forget_episode(self) -> None:
-        self._steps.clear()
+        self._steps = []
         self._count = 0
         self._observation = self._extras = None
 
@@ -172,3 +175,14 @@ class BaseAdder(Adder):
 
     def _episode_ended(self, window: Window) -> None:
         """Called once the episode's last items are accepted."""
+
+
+def _checked_priority_fns(priority_fns: PriorityFns | None) -> PriorityFns:
+    if priority_fns is not None and not isinstance(priority_fns, Mapping):
+        raise UsageError(
+            f"priority_fns is {priority_fns!r}; expected a dict from table names to functions."
+        )
+    return {
+        table: None if function is None else checked_function(f"priority_fns[{table!r}]", function)
+        for table, function in (priority_fns or {DEFAULT_PRIORITY_TABLE: None}).items()
+    }

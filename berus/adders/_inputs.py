@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import dm_env
@@ -16,20 +16,27 @@ _NOTHING: Any = ()
 
 
 class Inputs:
-    """The layout of each input: as declared, or else as that input first came."""
+    """The layout of each input: as declared, or else as that input first came.
 
-    def __init__(self, declared: Mapping[str, NestedSpec] | None = None) -> None:
+    With `floats`, an undeclared input that first came as integers may later be any number.
+    """
+
+    def __init__(
+        self, declared: Mapping[str, NestedSpec] | None = None, *, floats: bool = False
+    ) -> None:
+        self._floats = floats
+        self._discount_seen: NestedArray = None
         self.layouts = {name: Layout.of_spec(spec) for name, spec in (declared or {}).items()}
         self._usual: tuple[Layout, Layout, Layout, Layout, Layout, Ref | None] | None = None
 
     @contextlib.contextmanager
     def unchanged_on_error(self) -> Iterator[None]:
         """Keeps a refused call from settling any layout."""
-        known = self.layouts.copy()
+        known, seen = self.layouts.copy(), self._discount_seen
         try:
             yield
         except BaseException:
-            self.layouts, self._usual = known, None
+            self.layouts, self._discount_seen, self._usual = known, seen, None
             raise
 
     def take(self, name: str, value: NestedArray) -> Ref:
@@ -37,7 +44,8 @@ class Inputs:
         try:
             layout = self.layouts.get(name)
             if layout is None:
-                layout = self.layouts[name] = Layout.of_value(value)
+                like = () if name == "extras" and value is None else value
+                layout = self.layouts[name] = Layout.of_value(like, floats=self._floats)
             return Ref(layout, layout.pack(value))
         except Mismatch as error:
             raise error.within(name) from None
@@ -47,7 +55,8 @@ class Inputs:
     ) -> tuple[Ref, Ref, Ref, Ref, Ref]:
         """The action, reward, discount, next observation and extras of one step.
 
-        With `broadcast`, the reward and the discount get the structure that they share.
+        With `broadcast`, the reward and the discount get the structure that they share, and the
+        reward gets the shape of their product.
         """
         if self._usual is not None:
             # The common case, without the cost of naming each field. A fault is named below.
@@ -78,24 +87,36 @@ class Inputs:
 
     def _take_outcome(self, timestep: dm_env.TimeStep, broadcast: bool) -> tuple[Ref, Ref]:
         reward, discount = timestep.reward, timestep.discount
-        if "reward" not in self.layouts or "discount" not in self.layouts:
-            like = {"reward": reward, "discount": discount}
+        if "discount" not in self.layouts:
+            own_reward = _layout_of("reward", reward).zeros()
+            own_discount = _layout_of("discount", discount).zeros()
             if broadcast:
-                like = {"reward": spread(reward, discount), "discount": spread(discount, reward)}
-            for name, value in like.items():
-                try:
-                    self.layouts.setdefault(name, Layout.of_value(value, floats=True))
-                except Mismatch as error:
-                    raise error.within(name) from None
-        return self._finite("reward", reward, broadcast), self._finite("discount", discount, True)
+                own_discount = spread(own_discount, own_reward)
+                own_reward = _widened(own_reward, own_discount)
+            self.layouts.setdefault("reward", Layout.of_value(own_reward))
+            self.layouts["discount"] = Layout.of_value(own_discount)
+        layout = self.layouts["discount"]
+        taken = self._finite("discount", filled_discount(discount, layout.spec))
+        if broadcast:
+            # A plain number, the default of dm_env's helpers, hides the structure of the discount.
+            if not _is_number(discount):
+                self._discount_seen = discount if is_nest(layout.spec) else taken.leaves[0]
+            elif self._discount_seen is None and timestep.mid():
+                self._discount_seen = 0.0
+            seen = self._discount_seen
+            reward = _widened(reward, layout.zeros() if seen is None else seen)
+        return self._finite("reward", reward), taken
 
-    def _finite(self, name: str, value: NestedArray, broadcast: bool) -> Ref:
-        layout = self.layouts[name]
-        ref = self.take(name, _fill(value, layout.spec, name) if broadcast else value)
-        for index, leaf in enumerate(ref.leaves):
-            if not np.isfinite(leaf).all():
-                raise Mismatch(f"is {leaf}; it must be finite.", name + layout.paths()[index])
+    def _finite(self, name: str, value: NestedArray) -> Ref:
+        ref = self.take(name, value)
+        check_finite(name, ref)
         return ref
+
+
+def check_finite(name: str, ref: Ref) -> None:
+    for index, leaf in enumerate(ref.leaves):
+        if not np.isfinite(leaf).all():
+            raise Mismatch(f"is {leaf}; it must be finite.", name + ref.layout.paths()[index])
 
 
 def spread(value: Any, like: Any) -> Any:
@@ -109,14 +130,46 @@ def spread(value: Any, like: Any) -> Any:
     return rebuilder(value)([spread(value[key], like[key]) for key in keys_of(value)])
 
 
-def _fill(value: Any, spec: NestedSpec, name: str) -> Any:
-    """Repeats a scalar over a nested or shaped spec: `dm_env.termination` gives a plain 0.0."""
-    if not is_nest(spec):
-        scalar = (
-            name == "discount" and bool(spec.shape) and not is_nest(value) and np.ndim(value) == 0
-        )
-        return np.full(spec.shape, value) if scalar else value
-    value = spread(value, spec)
-    if list(keys_of(value)) != list(keys_of(spec)):
+def _layout_of(name: str, value: NestedArray) -> Layout:
+    try:
+        return Layout.of_value(value, floats=True)
+    except Mismatch as error:
+        raise error.within(name) from None
+
+
+def _is_number(value: Any) -> bool:
+    return value is not None and not is_nest(value) and np.ndim(value) == 0
+
+
+def _map_spread(function: Callable[[Any, Any], Any], value: Any, like: Any) -> Any:
+    """`function` of each leaf of `value` and its part of `like`. Misfits are left for `pack`."""
+    if not is_nest(like):
+        return value if is_nest(value) else function(value, like)
+    value = spread(value, like)
+    if list(keys_of(value)) != list(keys_of(like)):
         return value
-    return rebuilder(value)([_fill(value[key], spec[key], name) for key in keys_of(value)])
+    return rebuilder(value)([_map_spread(function, value[k], like[k]) for k in keys_of(value)])
+
+
+def filled_discount(discount: Any, spec: NestedSpec) -> Any:
+    """Repeats a number over a nested or shaped spec: `dm_env.termination` gives a plain 0.0."""
+
+    def fill(leaf: Any, like: Any) -> Any:
+        return np.full(like.shape, leaf) if like.shape and _is_number(leaf) else leaf
+
+    return _map_spread(fill, discount, spec)
+
+
+def _widened(reward: Any, discount: Any) -> Any:
+    """`reward` with the structure and the shapes that multiplying by `discount` gives."""
+
+    def widen(leaf: Any, factor: Any) -> Any:
+        if np.ndim(factor) == 0:
+            return leaf
+        try:
+            return np.broadcast_arrays(leaf, factor)[0]
+        except ValueError:
+            shapes = f"has shape {np.shape(leaf)}, and discount has shape {np.shape(factor)}"
+            raise Mismatch(f"{shapes}. They must broadcast together.", "reward") from None
+
+    return _map_spread(widen, reward, spread(discount, reward))

@@ -3,16 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+from berus._layout import array_specs
 from berus.replay._base import Destination, Entry, Writer
-from berus.replay._items import resolve
+from berus.replay._items import ItemLayout, Ref, Stack
 from berus.types import NestedSpec
 
 
 class ItemList(list[Any], Destination):
     """A list to give an adder in place of a replay. Each item is appended as NumPy values.
 
-    With several `priority_fns`, an item is appended once for each table.
+    Items are checked as a table checks them: against `signature`, or else against the adder's
+    first item. With several `priority_fns`, an item is appended once for each table.
     """
+
+    def __init__(self, *, signature: NestedSpec = None) -> None:
+        super().__init__()
+        self._signature = None if signature is None else array_specs(signature)
 
     def drain(self) -> list[Any]:
         """Returns the items so far, and empties the list."""
@@ -27,9 +33,15 @@ class ItemList(list[Any], Destination):
 class _ListWriter(Writer):
     def __init__(self, items: ItemList) -> None:
         self._items = items
+        self._layout: ItemLayout | None = None
 
     def signature(self, table: str) -> NestedSpec:
-        return None
+        return self._items._signature
 
     def write(self, entries: Sequence[Entry]) -> None:
-        self._items += [resolve(item) for _, _, item in entries]
+        layout = self._layout or ItemLayout.of(self._items._signature, entries[0][2])
+        self._items += [
+            layout.rebuild([(f if type(f) is Ref else Stack(f)).value for f in layout.split(item)])
+            for _, _, item in entries
+        ]
+        self._layout = layout

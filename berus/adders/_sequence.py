@@ -10,8 +10,9 @@ import tree
 from berus._config import Count, checked
 from berus._errors import UsageError, unknown
 from berus._layout import ArraySpec, Layout, Mismatch
+from berus.adders._adder import checked_function
 from berus.adders._base import BaseAdder, PriorityFns, Window
-from berus.adders._signatures import HasSignature, input_specs, step_spec
+from berus.adders._signatures import INPUTS, HasSignature, input_specs, step_spec
 from berus.replay._items import Ref, Stack
 from berus.specs import EnvironmentSpec
 from berus.types import MaskedStep, NestedSpec, Step
@@ -83,12 +84,18 @@ class _RowAdder(BaseAdder, HasSignature):
         return rows
 
     def _padding(self, like: MaskedStep, fill: PaddingFn = np.zeros) -> MaskedStep:
-        def filled(layout: Layout) -> Ref:
-            leaves = [fill((1, *leaf.shape), leaf.dtype)[0] for leaf in layout.leaves]
-            return Ref(layout, layout.pack(layout.unpack(leaves)))
+        def filled(name: str, layout: Layout) -> Ref:
+            leaves = [fill(leaf.shape, leaf.dtype) for leaf in layout.leaves]
+            try:
+                return Ref(layout, layout.pack(layout.unpack(leaves)))
+            except Mismatch as error:
+                raise error.within(f"padding_fn's {name}") from None
 
-        fields = [filled(ref.layout) for ref in like[:-1]]
-        return MaskedStep._make([*fields, self._kinds[RowKind.PADDING]])
+        return MaskedStep(
+            **{name: filled(name, getattr(like, name).layout) for name in INPUTS},
+            start_of_episode=self._flags[False],
+            mask=self._kinds[RowKind.PADDING],
+        )
 
     def _item(self, rows: Sequence[MaskedStep]) -> Any:
         item = MaskedStep(*map(Stack, zip(*rows, strict=True)))
@@ -116,7 +123,7 @@ class SequenceAdder(_RowAdder):
 
     Args:
         pad_end_of_episode: False means TRUNCATE.
-        break_end_of_episode: False means CONTINUE.
+        break_end_of_episode: False means CONTINUE, whatever `pad_end_of_episode` is.
         delta_encoded: Has no effect on the items; accepted so that calls written for Acme run.
         validate_items: Likewise. Items are always checked.
         mask: Writes `MaskedStep` items instead of `Step`. See `BaseAdder` for the rest.
@@ -140,7 +147,9 @@ class SequenceAdder(_RowAdder):
     ) -> None:
         self._length: int = checked("sequence_length", sequence_length, Count)
         self._period: int = checked("period", period, Count)
-        self._end = _end_behavior(end_of_episode_behavior, pad_end_of_episode, break_end_of_episode)
+        self._end_of_episode_behavior = _end_behavior(
+            end_of_episode_behavior, pad_end_of_episode, break_end_of_episode
+        )
         self._mask = mask
         # What CONTINUE brings from earlier episodes: their last rows, and how many they had.
         self._carried: list[MaskedStep] = []
@@ -149,7 +158,7 @@ class SequenceAdder(_RowAdder):
             client,
             self._length,
             priority_fns=priority_fns,
-            max_in_flight_items=32 if max_in_flight_items is None else max_in_flight_items,
+            max_in_flight_items=max_in_flight_items,
             use_next_extras=use_next_extras,
         )
 
@@ -163,16 +172,19 @@ class SequenceAdder(_RowAdder):
         if not window.last:
             return
         total += 1
-        if self._due(total) or (self._end is EndBehavior.WRITE and total >= length):
+        end = self._end_of_episode_behavior
+        if self._due(total) or (end is EndBehavior.WRITE and total >= length):
             yield self._item(rows[-length:])
-        elif self._end in (EndBehavior.ZERO_PAD, EndBehavior.TRUNCATE):
+        elif end in (EndBehavior.ZERO_PAD, EndBehavior.TRUNCATE):
             missing = length - total if total < length else (length - total) % self._period
             if missing < length:  # A period above the length can skip the tail altogether.
-                pad = missing if self._end is EndBehavior.ZERO_PAD else 0
+                pad = missing if end is EndBehavior.ZERO_PAD else 0
                 yield self._item(rows[missing - length :] + [self._padding(rows[0])] * pad)
 
     def reset(self) -> None:
-        if self._count:  # The rows carried so far no longer lead up to the next one.
+        before = self._rows_before
+        # The carried rows wait for the next episode, unless an item of this one has taken them.
+        if any(map(self._due, range(before + 1, before + self._count + 1))):
             self._carried, self._rows_before = [], 0
         super().reset()
 
@@ -180,13 +192,14 @@ class SequenceAdder(_RowAdder):
         return rows >= self._length and (rows - self._length) % self._period == 0
 
     def _episode_ended(self, window: Window) -> None:
-        if self._end is EndBehavior.CONTINUE:
+        if self._end_of_episode_behavior is EndBehavior.CONTINUE:
             self._carried = (self._carried + self._rows(window))[-self._length :]
             self._rows_before += window.count + 1
             self._settled = True
 
     def _rows_per_item(self) -> int:
-        return min(self._length, self._period) if self._end is EndBehavior.CONTINUE else 1
+        continues = self._end_of_episode_behavior is EndBehavior.CONTINUE
+        return min(self._length, self._period) if continues else 1
 
 
 class EpisodeAdder(_RowAdder):
@@ -209,7 +222,7 @@ class EpisodeAdder(_RowAdder):
         max_sequence_length: int,
         delta_encoded: bool = False,
         priority_fns: PriorityFns | None = None,
-        max_in_flight_items: int = 1,
+        max_in_flight_items: int | None = 1,
         padding_fn: PaddingFn | None = None,
         *,
         mask: bool = False,
@@ -218,7 +231,9 @@ class EpisodeAdder(_RowAdder):
         self._length: int = checked("max_sequence_length", max_sequence_length, Count)
         if self._length < 2:
             raise UsageError("max_sequence_length is 1, but every episode has at least 2 rows.")
-        self._padding_fn = padding_fn
+        self._padding_fn = (
+            None if padding_fn is None else checked_function("padding_fn", padding_fn)
+        )
         self._mask = mask
         super().__init__(
             client,
@@ -255,6 +270,4 @@ def _end_behavior(named: Any, pad: bool | None, split: bool | None) -> EndBehavi
         return EndBehavior[name]
     if split is None or split:
         return EndBehavior.ZERO_PAD if pad is None or pad else EndBehavior.TRUNCATE
-    if pad:
-        raise UsageError("pad_end_of_episode=True needs break_end_of_episode=True.")
     return EndBehavior.CONTINUE

@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
+import tree
 
 from berus._config import Count, checked
-from berus._layout import Layout, Mismatch
+from berus._layout import ArraySpec, Mismatch, array_specs
 from berus.adders._inputs import Inputs
+from berus.adders._signatures import INPUTS
 from berus.replay._items import Stack
-from berus.types import NestedArray
+from berus.specs import EnvironmentSpec
+from berus.types import NestedArray, NestedSpec
 
 
 class Trajectory(NamedTuple):
@@ -33,14 +36,26 @@ class TrajectoryBuffer:
     """Collects up to `length` steps: `append` until `full`, then `drain`.
 
     With `num_environments`, every leaf handed over has that leading axis, `step_type` included.
+    Shapes and dtypes are those of `environment_spec`, the spec of one environment, or else those
+    of the first step.
     """
 
-    def __init__(self, length: int, num_environments: int | None = None) -> None:
+    def __init__(
+        self,
+        length: int,
+        num_environments: int | None = None,
+        *,
+        environment_spec: EnvironmentSpec | None = None,
+    ) -> None:
         self._length: int = checked("length", length, Count)
         count = checked("num_environments", num_environments, Count | None)
         self._batch_shape: tuple[int, ...] = () if count is None else (count,)
-        flags = Layout.of_value(np.zeros(self._batch_shape, bool)).spec
-        self._inputs = Inputs({"first": flags, "last": flags})
+        declared: dict[str, NestedSpec] = {"step_type": ArraySpec((), np.dtype(bool))}
+        if environment_spec is not None:
+            declared.update(zip(INPUTS, array_specs(environment_spec), strict=False))
+        if count is not None:
+            declared = tree.map_structure(lambda leaf: leaf.stacked(count), declared)
+        self._inputs = Inputs(declared)
         self._rows: list[Trajectory] = []
 
     def __len__(self) -> int:
@@ -69,8 +84,8 @@ class TrajectoryBuffer:
         with self._inputs.unchanged_on_error():
             observation = take("observation", timestep.observation)
             *step, extras = self._inputs.take_step(action, next_timestep, extras)
-            first = take("first", before == dm_env.StepType.FIRST)
-            last = take("last", after == dm_env.StepType.LAST)
+            first = take("step_type", before == dm_env.StepType.FIRST)
+            last = take("step_type", after == dm_env.StepType.LAST)
             row = Trajectory._make([observation, *step, first, last, extras])
             if not self._rows:
                 self._check_batch_axis(row)

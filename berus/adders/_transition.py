@@ -9,7 +9,7 @@ import tree
 from berus._config import Count, Fraction, checked
 from berus._layout import Layout, Mismatch
 from berus.adders._base import BaseAdder, PriorityFns, Window
-from berus.adders._inputs import spread
+from berus.adders._inputs import check_finite, spread
 from berus.adders._signatures import HasSignature, accumulated_spec, input_specs, step_spec
 from berus.replay._items import Ref
 from berus.specs import EnvironmentSpec
@@ -52,7 +52,7 @@ class NStepTransitionAdder(BaseAdder, HasSignature):
         discount: NestedArray,
         *,
         priority_fns: PriorityFns | None = None,
-        max_in_flight_items: int = 32,
+        max_in_flight_items: int | None = None,
         short_items_at_start: bool = True,
         use_next_extras: bool = False,
     ) -> None:
@@ -83,10 +83,11 @@ class NStepTransitionAdder(BaseAdder, HasSignature):
     def items(self, window: Window) -> Iterable[Any]:
         steps = window.steps
         if window.last:
-            steps = list(steps)
             return [self._transition(steps[start:], window) for start in range(len(steps))]
-        due = self._short_items_at_start or len(steps) == self.n_step
-        return (self._transition(steps, window),) if due else ()
+        if self._short_items_at_start or len(steps) == self.n_step:
+            return (self._transition(steps, window),)
+        self._returns.bind(steps[0])
+        return ()
 
     def _transition(self, steps: Sequence[Step], window: Window) -> Any:
         observation, action, reward, discount, _, extras = steps[0]
@@ -122,7 +123,7 @@ class MonteCarloAdder(BaseAdder, HasSignature):
         discount: NestedArray,
         *,
         priority_fns: PriorityFns | None = None,
-        max_in_flight_items: int = 32,
+        max_in_flight_items: int | None = None,
     ) -> None:
         self._returns = _Returns(discount)
         super().__init__(
@@ -140,9 +141,10 @@ class MonteCarloAdder(BaseAdder, HasSignature):
         )
 
     def items(self, window: Window) -> Iterator[Any]:
+        steps = window.steps
+        self._returns.bind(steps[0])
         if not window.last:
             return
-        steps = list(window.steps)
         following = [(step.observation, step.action) for step in steps[1:]]
         following.append((window.next_observation, steps[0].action.layout.zeros()))
         for step, after, total in zip(steps, following, self._returns.to_end(steps), strict=True):
@@ -162,7 +164,7 @@ class _Returns:
     def over(self, steps: Sequence[Step]) -> tuple[Ref, Ref]:
         """The return of `steps`, and the discount of what follows, less one gamma."""
         if steps[0][2].layout is not self._bound[0] or steps[0][3].layout is not self._bound[1]:
-            self._bind(steps[0])
+            self.bind(steps[0])
         totals, discounts = [], []
         for leaf, gamma in self._gammas:
             total, discount, weight = 0.0, 1.0, 1.0
@@ -175,7 +177,6 @@ class _Returns:
         return self._checked(totals), Ref(self._discount_layout, discounts)
 
     def to_end(self, steps: Sequence[Step]) -> list[Ref]:
-        self._bind(steps[0])
         totals, returns = [0.0] * len(self._gammas), []
         for step in reversed(steps):
             rewards, discounts = step.reward.leaves, step.discount.leaves
@@ -188,12 +189,17 @@ class _Returns:
         if layout.is_scalar and abs(totals[0]) < self._largest:
             return Ref(layout, totals)
         try:
-            return Ref(layout, layout.pack(layout.unpack(totals)))
+            ref = Ref(layout, layout.pack(layout.unpack(totals)))
+            check_finite("", ref)
         except Mismatch as error:
             raise error.within("The sum of reward") from None
+        return ref
 
-    def _bind(self, step: Step) -> None:
-        layouts = step[2].layout, step[3].layout
+    def bind(self, step: Step) -> None:
+        """Checks that the rewards and discounts of steps like this one can be summed."""
+        layouts = step.reward.layout, step.discount.layout
+        if layouts == self._bound:
+            return
         rewards, discounts = (layout.spec for layout in layouts)
         gammas = spread(self._gamma, rewards)
         try:
@@ -201,8 +207,8 @@ class _Returns:
             tree.assert_same_structure(rewards, gammas, check_types=False)
         except ValueError:
             raise ValueError(
-                "The reward, the discount and the adder's discount must each be a single value "
-                "or share one structure."
+                "The timestep's discount and the adder's discount must each be a single value "
+                "or have the structure of the reward."
             ) from None
         spec = accumulated_spec(Step((), (), rewards, discounts, ()))
         self._gammas = list(enumerate(tree.flatten(gammas)))

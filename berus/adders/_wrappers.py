@@ -1,39 +1,61 @@
 """Adders that pass timesteps on to other adders."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import dm_env
 
-from berus.adders._adder import Adder, check_first, check_next
+from berus._errors import UsageError
+from berus.adders._adder import Adder, check_first, check_next, checked_function, is_given
 from berus.adders._inputs import Inputs
-from berus.types import NestedArray
+from berus.types import NestedArray, NestedSpec
 
 
 class ForkingAdder(Adder):
-    """Passes every call to each of `adders`, in order. If one raises, the earlier ones keep it."""
+    """Passes every call to each of `adders`, in order.
+
+    A call that the first adder refuses changes nothing. One that a later adder refuses abandons
+    the episode in all of them, since making it again would give the earlier ones a step twice.
+    """
 
     def __init__(self, adders: Sequence[Adder]) -> None:
         self._adders = list(adders)
-
-    def add_first(self, timestep: dm_env.TimeStep, *extras: NestedArray) -> None:
         for adder in self._adders:
-            adder.add_first(timestep, *extras)
+            if not hasattr(adder, "add_first") or isinstance(adder, type):
+                raise UsageError(f"{type(self).__name__} needs an adder, but got {adder!r}.")
+
+    def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
+        # Only an adder with `use_next_extras` has to take the second argument.
+        arguments = (timestep, extras) if is_given(extras) else (timestep,)
+        self._pass_on("add_first", *arguments)
 
     def add(
         self, action: NestedArray, next_timestep: dm_env.TimeStep, extras: NestedArray = ()
     ) -> None:
-        for adder in self._adders:
-            adder.add(action, next_timestep, extras)
+        self._pass_on("add", action, next_timestep, extras)
 
     def reset(self) -> None:
-        for adder in self._adders:
-            adder.reset()
+        self._call_all("reset")
 
     def close(self) -> None:
-        for adder in self._adders:
-            adder.close()
+        self._call_all("close")
+
+    def _pass_on(self, method: str, *arguments: NestedArray) -> None:
+        for index, adder in enumerate(self._adders):
+            try:
+                getattr(adder, method)(*arguments)
+            except Exception:
+                if index:
+                    self.reset()
+                raise
+
+    def _call_all(self, method: str) -> None:
+        """One adder's failure does not keep the call from the others."""
+        with contextlib.ExitStack() as calls:
+            for adder in reversed(self._adders):
+                calls.callback(getattr(adder, method))
 
 
 class IgnoreExtrasAdder(ForkingAdder):
@@ -42,7 +64,7 @@ class IgnoreExtrasAdder(ForkingAdder):
     def __init__(self, adder: Adder) -> None:
         super().__init__([adder])
 
-    def add_first(self, timestep: dm_env.TimeStep, *extras: NestedArray) -> None:
+    def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
         super().add_first(timestep)
 
     def add(
@@ -64,11 +86,11 @@ class RewardMapAdder(ForkingAdder):
         reward_fn: Callable[[dm_env.TimeStep, NestedArray, dm_env.TimeStep], NestedArray],
     ) -> None:
         super().__init__([adder])
-        self._reward_fn = reward_fn
+        self._reward_fn = checked_function("reward_fn", reward_fn)
         self._timestep: dm_env.TimeStep | None = None
 
-    def add_first(self, timestep: dm_env.TimeStep, *extras: NestedArray) -> None:
-        super().add_first(timestep, *extras)
+    def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
+        super().add_first(timestep, extras)
         self._timestep = copy.deepcopy(timestep)
 
     def add(
@@ -109,21 +131,24 @@ class EpisodeMapAdder(ForkingAdder):
     """Hands `episode_fn` a copy of each finished episode, and passes on the ones that it returns.
 
     It may return any number: none to filter, the original and altered copies to relabel.
+    If `adder` refuses one of them, the ones before it are kept and the rest are abandoned.
     """
 
     def __init__(self, adder: Adder, episode_fn: Callable[[Episode], Iterable[Episode]]) -> None:
         super().__init__([adder])
         self._adder = adder
-        self._episode_fn = episode_fn
+        self._episode_fn = checked_function("episode_fn", episode_fn)
         self._inputs = Inputs()
+        self._settled: dict[str, NestedSpec] = {}
         self._first: dm_env.TimeStep | None = None
         self._steps: list[EpisodeStep] = []
 
-    def add_first(self, timestep: dm_env.TimeStep, *extras: NestedArray) -> None:
+    def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
         check_first(timestep, self._first is not None)
-        if extras:
+        if is_given(extras):
             raise ValueError("EpisodeMapAdder takes no extras with the first timestep.")
-        self._inputs = Inputs()
+        # Structures and shapes are checked here. The dtypes are for the adder behind to judge.
+        self._inputs = Inputs(self._settled, floats=True)
         self._inputs.take("observation", timestep.observation)
         self._first = copy.deepcopy(timestep)
 
@@ -132,12 +157,13 @@ class EpisodeMapAdder(ForkingAdder):
     ) -> None:
         check_next(next_timestep, self._first is not None)
         # The adder behind sees this step only at the episode's end, too late to refuse the call.
-        self._inputs.take_step(action, next_timestep, extras)
-        step = copy.deepcopy(EpisodeStep(action, next_timestep, extras))
-        if not next_timestep.last():
-            self._steps.append(step)
-            return
-        episodes = self._mapped(copy.deepcopy(Episode(self._first, [*self._steps, step])))
+        with self._inputs.unchanged_on_error():
+            self._inputs.take_step(action, next_timestep, extras)
+            step = EpisodeStep(action, next_timestep, extras)
+            if not next_timestep.last():
+                self._steps.append(copy.deepcopy(step))
+                return
+            episodes = self._mapped(copy.deepcopy(Episode(self._first, [*self._steps, step])))
         self._first, self._steps = None, []
         try:
             for episode in episodes:
@@ -145,6 +171,9 @@ class EpisodeMapAdder(ForkingAdder):
         except Exception:
             self._adder.reset()
             raise
+        # The plain discount of a one-step episode says nothing of the next episode's.
+        layouts = self._inputs.layouts
+        self._settled = {name: layouts[name].spec for name in layouts if name != "discount"}
 
     def reset(self) -> None:
         self._first, self._steps = None, []

@@ -1,0 +1,52 @@
+"""What users need to test their own adders and actors: no server, TensorFlow or pytest."""
+
+from typing import TYPE_CHECKING
+
+from berus._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from berus.testing._actor_contract import check_actor
+    from berus.testing._adder_contract import check_adder
+    from berus.testing._comparison import assert_items_equal
+    from berus.testing._episodes import get_specs, make_episode, make_sequence, make_trajectory
+    from berus.testing._fakes import (
+        ContinuousEnvironment,
+        DiscreteEnvironment,
+        FakeActor,
+        FakeEnvironment,
+    )
+    from berus.testing._items import assert_adder_writes, collect_items, drain
+    from berus.testing._mixin import AdderTestMixin
+
+__all__ = [
+    "AdderTestMixin",
+    "ContinuousEnvironment",
+    "DiscreteEnvironment",
+    "FakeActor",
+    "FakeEnvironment",
+    "assert_adder_writes",
+    "assert_items_equal",
+    "check_actor",
+    "check_adder",
+    "collect_items",
+    "drain",
+    "get_specs",
+    "make_episode",
+    "make_sequence",
+    "make_trajectory",
+]
+
+# Every run of pytest imports this package for its plugin, so it loads nothing until it is used.
+_MODULES = {
+    "_actor_contract": ["check_actor"],
+    "_adder_contract": ["check_adder"],
+    "_comparison": ["assert_items_equal"],
+    "_episodes": ["get_specs", "make_episode", "make_sequence", "make_trajectory"],
+    "_fakes": ["ContinuousEnvironment", "DiscreteEnvironment", "FakeActor", "FakeEnvironment"],
+    "_items": ["assert_adder_writes", "collect_items", "drain"],
+    "_mixin": ["AdderTestMixin"],
+}
+
+__getattr__ = lazy_exports(
+    __name__, {name: f"{__name__}.{home}" for home, names in _MODULES.items() for name in names}
+)

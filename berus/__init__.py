@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from berus import specs, types
     from berus._errors import UsageError
     from berus.core import Actor, Learner, Saveable, VariableSource
-    from berus.experiments import SweepError, bsuite
-    from berus.loops import EnvironmentLoop
+    from berus.experiments import SweepError, bsuite, evaluate, train
+    from berus.loops import EnvironmentLoop, VectorLoop
     from berus.scorecard import report
     from berus.specs import make_environment_spec
 
@@ -21,10 +21,13 @@ __all__ = [
     "SweepError",
     "UsageError",
     "VariableSource",
+    "VectorLoop",
     "bsuite",
+    "evaluate",
     "make_environment_spec",
     "report",
     "specs",
+    "train",
     "types",
 ]
 
@@ -33,6 +36,7 @@ _PACKAGES = (
     "agents",
     "environments",
     "loggers",
+    "loops",
     "losses",
     "networks",
     "replay",
@@ -52,9 +56,12 @@ __getattr__ = lazy_exports(
         "SweepError": "berus.experiments",
         "UsageError": "berus._errors",
         "VariableSource": "berus.core",
+        "VectorLoop": "berus.loops",
         "bsuite": "berus.experiments",
+        "evaluate": "berus.experiments",
         "make_environment_spec": "berus.specs",
         "report": "berus.scorecard",
+        "train": "berus.experiments",
         **{name: f"berus.{name}" for name in _PACKAGES},
     },
 )

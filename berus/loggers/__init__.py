@@ -4,6 +4,7 @@ from berus.loggers._base import Dispatcher, InMemoryLogger, Logger, LoggingData,
 from berus.loggers._counter import Counter
 from berus.loggers._csv import CSVLogger
 from berus.loggers._default import make_default_logger
+from berus.loggers._tensorboard import TensorBoardLogger
 from berus.loggers._terminal import TerminalLogger
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Logger",
     "LoggingData",
     "NoOpLogger",
+    "TensorBoardLogger",
     "TerminalLogger",
     "make_default_logger",
 ]

@@ -1,5 +1,26 @@
 """Loops that let actors and environments take turns."""
 
-from berus.loops._environment_loop import EnvironmentLoop, EnvLoopObserver
+from berus.loops._environment_loop import EnvironmentLoop
+from berus.loops._observers import (
+    ActionNormObserver,
+    ContinuousActionObserver,
+    EnvInfoObserver,
+    EnvLoopObserver,
+    MeasurementObserver,
+)
+from berus.loops._tracker import EpisodeTracker
+from berus.loops._vector_actor import BatchedActor, VectorActor
+from berus.loops._vector_loop import VectorLoop
 
-__all__ = ["EnvLoopObserver", "EnvironmentLoop"]
+__all__ = [
+    "ActionNormObserver",
+    "BatchedActor",
+    "ContinuousActionObserver",
+    "EnvInfoObserver",
+    "EnvLoopObserver",
+    "EnvironmentLoop",
+    "EpisodeTracker",
+    "MeasurementObserver",
+    "VectorActor",
+    "VectorLoop",
+]

@@ -1,33 +1,16 @@
 """One actor in one environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 import dm_env
-import numpy as np
-import tree
 
-from berus._errors import UsageError
 from berus.core import Actor
 from berus.loggers import Counter, Logger, make_default_logger
-from berus.types import NestedArray, NestedSpec
-from berus.wrappers._leaves import leaves_for
-
-
-class EnvLoopObserver(Protocol):
-    """Watches episodes and adds its own statistics to their results."""
-
-    def observe_first(self, env: dm_env.Environment, timestep: dm_env.TimeStep) -> None:
-        """Starts an episode."""
-
-    def observe(
-        self, env: dm_env.Environment, timestep: dm_env.TimeStep, action: NestedArray
-    ) -> None:
-        """Takes note of a timestep and the action that led to it."""
-
-    def get_metrics(self) -> Mapping[str, Any]:
-        """The statistics of the episode that has just ended."""
+from berus.loops._limits import limits
+from berus.loops._observers import EnvLoopObserver
+from berus.loops._tracker import EpisodeTracker, tracker_for
 
 
 class EnvironmentLoop:
@@ -41,6 +24,7 @@ class EnvironmentLoop:
         should_update: whether to call `actor.update()` after each step.
         label: names the default logger.
         observers: add their metrics to each result.
+        tracker: keeps the episode's statistics; pass one to add losses and penalties to them.
     """
 
     def __init__(
@@ -52,6 +36,8 @@ class EnvironmentLoop:
         should_update: bool = True,
         label: str = "environment_loop",
         observers: Sequence[EnvLoopObserver] = (),
+        *,
+        tracker: EpisodeTracker | None = None,
     ) -> None:
         self._environment = environment
         self._actor = actor
@@ -59,14 +45,14 @@ class EnvironmentLoop:
         self._logger = make_default_logger(label) if logger is None else logger
         self._should_update = should_update
         self._observers = tuple(observers)
-        self._reward_spec = environment.reward_spec()
+        self._tracker = tracker_for(environment.reward_spec(), 1, tracker)
 
     def run_episode(self) -> dict[str, Any]:
         """Runs one episode and returns its statistics, without logging them."""
-        environment, actor = self._environment, self._actor
-        episode_return = _Return(self._reward_spec)
+        environment, actor, tracker = self._environment, self._actor, self._tracker
         steps, selecting, stepping = 0, 0.0, 0.0
 
+        tracker.start()
         start = perf_counter()
         timestep = environment.reset()
         resetting = perf_counter() - start
@@ -82,7 +68,7 @@ class EnvironmentLoop:
             stepping += perf_counter() - chosen
             selecting += chosen - asked
             steps += 1
-            episode_return.add(timestep.reward)
+            tracker.step(timestep.reward)
 
             actor.observe(action, timestep)
             for observer in self._observers:
@@ -90,12 +76,8 @@ class EnvironmentLoop:
             if self._should_update:
                 actor.update()
 
-        duration = perf_counter() - start
         result = {
-            "episode_length": steps,
-            "episode_return": episode_return.total(),
-            "episode_duration": duration,
-            "steps_per_second": steps / duration,
+            **tracker.finish(),
             "env_reset_duration_sec": resetting,
             "select_action_duration_sec": selecting / max(steps, 1),
             "env_step_duration_sec": stepping / max(steps, 1),
@@ -110,33 +92,11 @@ class EnvironmentLoop:
 
         With neither limit, it runs until it is interrupted.
         """
-        if num_episodes is not None and num_steps is not None:
-            raise UsageError("Give num_episodes or num_steps, not both.")
+        max_episodes, max_steps = limits(num_episodes, num_steps)
         episodes = steps = 0
-        while (num_episodes is None or episodes < num_episodes) and (
-            num_steps is None or steps < num_steps
-        ):
+        while episodes < max_episodes and steps < max_steps:
             result = self.run_episode()
             episodes += 1
             steps += result["episode_length"]
             self._logger.write(result)
         return steps
-
-
-class _Return:
-    """Sums rewards leaf by leaf, in 64 bits so that long episodes neither overflow nor drift."""
-
-    def __init__(self, spec: NestedSpec) -> None:
-        self._spec = spec
-        self._is_scalar = not tree.is_nested(spec) and spec.shape == ()
-        self._sums: list[Any] = [np.zeros(leaf.shape)[()] for leaf in tree.flatten(spec)]
-
-    def add(self, reward: NestedArray) -> None:
-        if self._is_scalar:
-            self._sums[0] += float(reward)
-            return
-        for index, part in enumerate(leaves_for(self._spec, reward)):
-            self._sums[index] += np.asarray(part)
-
-    def total(self) -> NestedArray:
-        return tree.unflatten_as(self._spec, self._sums)

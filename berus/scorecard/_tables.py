@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from berus.loggers._csv import inert_cell
 from berus.scorecard._catalogue import CATEGORIES, EXPERIMENTS
 from berus.scorecard._groups import MARKS, MEANINGS, Group
 from berus.scorecard._published import SOURCE, published_beside
@@ -60,7 +61,7 @@ def to_csv(groups: Sequence[Group]) -> str:
         for row, kind in kinds.items():
             if s := group.summaries.get(row):
                 cells = [kind, row, s.mean, s.margin, s.seeds, s.status.word]
-                writer.writerow([_inert(group.label), *cells])
+                writer.writerow([inert_cell(group.label), *cells])
     for agent, scores in published_beside(groups).items():
         writer.writerows(
             [agent, kind, row, round(scores[row], 4), None, None, "published"]
@@ -68,11 +69,6 @@ def to_csv(groups: Sequence[Group]) -> str:
             if row in scores
         )
     return text.getvalue()
-
-
-def _inert(text: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def to_latex(groups: Sequence[Group]) -> str:

@@ -1,5 +1,7 @@
 """Pairs the leaves of a value with those of its spec."""
 
+import collections
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +10,8 @@ import tree
 from dm_env import specs
 
 from berus.types import NestedArray, NestedSpec
+
+_IMMUTABLE = frozenset({type(None), *np.ScalarType} - {memoryview, np.void})
 
 
 def leaves_for(spec: NestedSpec, value: NestedArray) -> list[Any]:
@@ -29,3 +33,17 @@ def map_leaves(
     if isinstance(spec, specs.Array):
         return function(spec, value)
     return tree.unflatten_as(spec, list(map(function, tree.flatten(spec), leaves_for(spec, value))))
+
+
+def snapshot(value: NestedArray) -> NestedArray:
+    """A copy that later changes to `value` do not reach. Quick for arrays, numbers and dicts."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.copy()
+    if kind in _IMMUTABLE:
+        return value
+    if kind in (dict, collections.OrderedDict):
+        return kind({key: snapshot(part) for key, part in value.items()})
+    if isinstance(value, tuple) and (kind is tuple or hasattr(kind, "_fields")):
+        return tuple.__new__(kind, map(snapshot, value))
+    return copy.deepcopy(value)

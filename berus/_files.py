@@ -134,8 +134,9 @@ def _write_array(member: IO[bytes], value: Any) -> None:
         np.save(member, value, allow_pickle=False)
         return
     array, rows = value
-    header = np.lib.format.header_data_from_array_1_0(array[rows[:0]])
-    np.lib.format.write_array_header_1_0(member, {**header, "shape": (len(rows), *array.shape[1:])})
+    npy: Any = np.lib.format
+    header = npy.header_data_from_array_1_0(array[rows[:0]])
+    npy.write_array_header_1_0(member, {**header, "shape": (len(rows), *array.shape[1:])})
     step = max(_PIECE_BYTES // max(array[:1].nbytes, 1), 1)
     for start in range(0, len(rows), step):
         member.write(array[rows[start : start + step]].tobytes())
@@ -148,9 +149,10 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
     """
     import numpy as np
 
+    npy: Any = np.lib.format
     with archive.open(name) as member:
-        np.lib.format.read_magic(member)
-        shape, by_column, dtype = np.lib.format.read_array_header_1_0(member)
+        npy.read_magic(member)
+        shape, by_column, dtype = npy.read_array_header_1_0(member)
         size = archive.getinfo(name).file_size - member.tell()
         if dtype.hasobject or math.prod(shape) * dtype.itemsize != size:
             raise ValueError(f"the header of {name} does not fit its contents")

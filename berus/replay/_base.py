@@ -2,6 +2,7 @@
 
 import abc
 import operator
+import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,11 +20,15 @@ from berus.types import NestedArray, NestedSpec
 
 DEFAULT_TIMEOUT = 10.0
 
+exiting = threading.Event()
+"""Ends every wait for a batch. The process sets it as it exits, if it has made a dataset."""
+
 Entry = tuple[str, float, Any]
 """A table's name, a priority and an item."""
 
 Prefill = Mapping[str, Iterable[Any]] | Iterable[Any]
 Keys = NDArray[np.uint64]
+_NO_KEYS = np.zeros(0, np.uint64)
 ReplayT = TypeVar("ReplayT", bound="Replay")
 
 
@@ -115,7 +120,7 @@ class Replay(Destination):
         self, keys: ArrayLike, priorities: ArrayLike, table: str | None = None
     ) -> None:
         """Sets the priority of each key. A key that has left the table is ignored."""
-        self._checked_mutate(self._name(table), keys, priorities, ())
+        self._checked_mutate(self._name(table), keys, priorities, _NO_KEYS)
 
     def mutate_priorities(
         self,
@@ -189,8 +194,8 @@ class Replay(Destination):
         if keys.shape != priorities.shape:
             raise ValueError(f"Got {len(keys)} keys but {len(priorities)} priorities.")
         if len(priorities):
-            check_priority(priorities.min(), table)
-            check_priority(priorities.max(), table)
+            check_priority(priorities[priorities.argmin()], table)  # Quicker than `min`.
+            check_priority(priorities[priorities.argmax()], table)
         self._mutate(table, keys, priorities, _keys(deletes))
 
     def _insert_all(self, items: Mapping[str, Sequence[Any]]) -> None:
@@ -239,6 +244,8 @@ def checked_prefill(
 
 def _keys(keys: Any) -> Keys:
     """Floats are refused: they cannot hold every key, and a rounded key would be ignored."""
+    if type(keys) is np.ndarray and keys.dtype == np.uint64 and keys.ndim == 1:
+        return keys
     try:
         array = np.asarray(keys, None if hasattr(keys, "dtype") else object).reshape(-1)
         if array.dtype.kind in "iu":

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ from berus.replay._base import (
     Writer,
     checked_prefill,
     checked_tables,
+    exiting,
 )
 from berus.replay._columns import Columns
 from berus.replay._embedded_table import EmbeddedTable
@@ -153,8 +155,9 @@ class EmbeddedReplay(Replay):
     def _mutate(self, table: str, keys: Keys, priorities: Floats, deletes: Keys) -> None:
         with self._lock:
             self._tables[table].mutate(keys, priorities, deletes)
-            self._tables[table].admit()
-            self._changed.notify_all()
+            if len(deletes):
+                self._tables[table].admit()
+                self._changed.notify_all()
 
     def _item_layout(self, table: str) -> ItemLayout | None:
         signature = self._tables[table].description.signature
@@ -183,7 +186,11 @@ class EmbeddedReplay(Replay):
             return False
         self._waiters += 1
         try:
-            return self._changed.wait_for(ready, self._timeout)
+            deadline = time.monotonic() + self._timeout
+            while not self._changed.wait_for(ready, min(self._timeout, 0.1)):
+                if exiting.is_set() or time.monotonic() > deadline:
+                    return False
+            return True
         finally:
             self._waiters -= 1
 

@@ -35,9 +35,12 @@ class EmbeddedTable:
         # A new item enters before the remover picks one, so there is a slot to spare.
         self.capacity = table.max_size + 1
         self._slot_bits = self.capacity.bit_length()
+        self._slot_mask = np.uint64((1 << self._slot_bits) - 1)
         self._sampler = make_selector(table.sampler, self.capacity, table.priority_exponent, rng)
         self._remover = make_selector(table.remover, self.capacity, table.priority_exponent, rng)
         self._vacant: list[int] = []
+        plain_fifo = table.remover == "fifo" and not table.max_times_sampled
+        self._recycles_at = table.max_size if plain_fifo else None
         self._keys = np.zeros(self.capacity, np.uint64)
         self._priorities = np.zeros(self.capacity)
         self._draws_left = np.zeros(self.capacity, np.int64)
@@ -45,6 +48,16 @@ class EmbeddedTable:
 
     def insert(self, fields: Fields, priority: float) -> None:
         limiter = self.limiter
+        if limiter.size == self._recycles_at:
+            # The usual case. The oldest item is sure to leave, so the new one takes its slot.
+            slot = self._remover.pick()
+            self.columns.put(slot, fields)
+            limiter.inserts += 1
+            self._key_of[slot] = limiter.inserts << self._slot_bits | slot
+            self._priority_of[slot] = priority
+            self._sampler.replace(slot, priority)
+            self._remover.replace(slot, priority)
+            return
         slot = self._vacant[-1] if self._vacant else limiter.size
         self.columns.put(slot, fields)
         if self._vacant:
@@ -87,7 +100,8 @@ class EmbeddedTable:
             for slot in dict.fromkeys(slots[held].tolist()):
                 self._remove(slot)
         slots, held = self._find(keys)
-        slots, priorities = slots[held], priorities[held]
+        if np.count_nonzero(held) < len(held):
+            slots, priorities = slots[held], priorities[held]
         self._priorities[slots] = priorities
         self._sampler.update(slots, priorities)
         self._remover.update(slots, priorities)
@@ -152,7 +166,7 @@ class EmbeddedTable:
 
     def _find(self, keys: Keys) -> tuple[Slots, Any]:
         """The slot that each key names, and whether it still holds that item."""
-        slots = (keys & np.uint64((1 << self._slot_bits) - 1)).astype(np.intp)
+        slots = (keys & self._slot_mask).astype(np.intp)
         return slots, (self._keys.take(slots, mode="clip") == keys) & (keys != _NO_KEY)
 
     def _remove(self, slot: int) -> None:

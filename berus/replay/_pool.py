@@ -1,5 +1,6 @@
 """Where embedded tables keep their values."""
 
+from array import array as compact_list
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ class Pool:
         """Takes over one array per leaf. Each must own its memory and start with a row of zeros."""
         self.arrays = list(arrays)
         self.leaves = tuple(ArraySpec.like(array).unstacked() for array in arrays)
-        self.free: list[int] = []
+        self.free = compact_list("I")
         self.users: list[Callable[[], Iterable[Rows]]] = []
         self._only = arrays[0] if len(arrays) == 1 else None
         self._times_freed = np.zeros(len(arrays[0]), np.uint32)
@@ -81,7 +82,7 @@ class Pool:
         if wanted > len(used):
             self._grow(wanted)
             used = np.pad(used, (0, wanted - len(used)))
-        self.free = np.flatnonzero(~used)[::-1].tolist()
+        self.free = compact_list("I", np.flatnonzero(~used)[::-1].astype(np.uint32).tobytes())
 
     def _grow(self, size: int) -> None:
         for array in self.arrays:

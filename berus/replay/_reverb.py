@@ -18,6 +18,7 @@ from berus.replay._base import (
     Writer,
     checked_prefill,
     checked_tables,
+    exiting,
 )
 from berus.replay._items import ItemLayout
 from berus.replay._limiter import Limiter
@@ -82,7 +83,7 @@ class ReverbReplay(Replay):
             limiter = self._limiter(table)
             if self._ready(count, table, limiter) and (sample := self._attempt(count, table)):
                 return sample
-            if time.monotonic() > deadline:
+            if exiting.is_set() or time.monotonic() > deadline:
                 raise TimeoutError(limiter.why_no_batch(table, count))
             time.sleep(POLL_SECONDS)
 

@@ -95,7 +95,7 @@ class Connection:
                 if time.monotonic() >= deadline:
                     raise ConnectionError(
                         f"The Reverb server at {self.address} has not answered for "
-                        f"{patience:g} seconds. Is it running?"
+                        f"{patience:g} s. Is it running?"
                     ) from error
                 time.sleep(0.05)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import reverb
 
+from berus._runtime import without_native_logs
 from berus.replay._base import Entry, Writer
 from berus.replay._items import Fields, ItemLayout
 from berus.replay._limiter import Limiter
@@ -65,7 +66,12 @@ class ReverbWriter(Writer):
         if layouts is not connection.layouts:
             connection.layouts.update(layouts)
         with self._lock:
-            self._send(accepted)
+            if self._pending + len(accepted) <= _MAX_PENDING:
+                self._send(accepted)
+                return
+            with without_native_logs():
+                self._send(accepted)
+                self.flush()
 
     def flush(self) -> None:
         self._deliver(unless_in_line=True)
@@ -143,7 +149,7 @@ class ReverbWriter(Writer):
                     limiters[full[0]].why_no_room(full[0])
                     if full
                     else f"The Reverb server at {self._connection.address} has not confirmed "
-                    f"{self._pending} items in {self._connection.timeout:g} seconds."
+                    f"{self._pending} items in {self._connection.timeout:g} s."
                 )
 
     def _confirmed(self) -> bool:

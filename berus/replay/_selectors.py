@@ -32,6 +32,11 @@ class Selector(abc.ABC):
     def slots(self) -> Slots:
         """Every slot, in an order that gives this same state when inserted into a new selector."""
 
+    def replace(self, slot: int, priority: float) -> None:
+        """Takes note that a new item has the slot of one that left."""
+        self.remove(slot)
+        self.insert(slot, priority)
+
     def update(self, slots: Slots, priorities: Floats) -> None:  # noqa: B027
         """Takes note of new priorities. Most selectors ignore them."""
 
@@ -78,6 +83,9 @@ class Uniform(Selector):
         self._slot_at[position] = last
         self._position_of[last] = position
 
+    def replace(self, slot: int, priority: float) -> None:
+        pass
+
     def pick(self) -> int:
         return int(self.draw(1)[0][0])
 
@@ -102,6 +110,9 @@ class Prioritized(Uniform):
     def __init__(self, capacity: int, rng: np.random.Generator, exponent: float) -> None:
         super().__init__(capacity, rng)
         self._exponent = exponent
+        # These bounds on priorities keep a sum of weights finite, and a fraction of one above 0.
+        self._most = 1e290 ** (1 / max(exponent, 1))
+        self._least = 1 / self._most
         self._shift = max(capacity.bit_length() // 2 - 3, 3)
         blocks = (capacity >> self._shift) + 1
         self._weights = np.zeros(blocks << self._shift)
@@ -113,17 +124,21 @@ class Prioritized(Uniform):
 
     def insert(self, slot: int, priority: float) -> None:
         super().insert(slot, priority)
-        self._weight_of[slot] = self._weight(priority)
-        self._stale.add(slot >> self._shift)
+        self.replace(slot, priority)
 
     def remove(self, slot: int) -> None:
         super().remove(slot)
-        self._weight_of[slot] = 0.0
+        self.replace(slot, 0.0)
+
+    def replace(self, slot: int, priority: float) -> None:
+        bounded = min(max(priority, self._least), self._most)
+        self._weight_of[slot] = bounded**self._exponent if priority else 0.0
         self._stale.add(slot >> self._shift)
 
     def update(self, slots: Slots, priorities: Floats) -> None:
-        # NumPy's power can differ from Python's in the last bit, which a restore would then show.
-        self._weights[slots] = [self._weight(priority) for priority in priorities.tolist()]
+        bounded = np.minimum(np.maximum(priorities, self._least), self._most)
+        # `np.power` can differ from Python's in the last bit, which a restore would then show.
+        self._weights[slots] = np.float_power(bounded, self._exponent) * np.sign(priorities)
         self._stale.update((slots >> self._shift).tolist())
 
     def draw(self, count: int) -> tuple[Slots, Floats]:
@@ -132,7 +147,8 @@ class Prioritized(Uniform):
         total = self._across_blocks[-1]
         if total == 0:
             return super().draw(count)
-        outer, inner = self._rng.random((2, count))
+        both = self._rng.random(2 * count)
+        outer, inner = both[:count], both[count:]
         outer *= total
         blocks = self._across_blocks.searchsorted(outer, "right")
         inner *= self._block_totals.take(blocks)
@@ -142,18 +158,11 @@ class Prioritized(Uniform):
         probabilities /= total
         return slots, probabilities
 
-    def _weight(self, priority: float) -> float:
-        # The bounds keep a sum of weights finite, and a fraction of one below the whole.
-        if priority == 0:
-            return 0.0
-        try:
-            return min(max(float(priority**self._exponent), 1e-290), 1e290)
-        except OverflowError:
-            return 1e290
-
     def _sum_stale_blocks(self) -> None:
         blocks = np.fromiter(self._stale, np.intp, len(self._stale))
-        used = max(len(self._across_blocks), max(self._stale) + 1)
+        used = len(self._across_blocks)
+        if used < len(self._block_totals):
+            used = max(used, max(self._stale) + 1)
         sums = self._weights.reshape(self._within_block.shape).take(blocks, 0).cumsum(1)
         self._within_block[blocks] = sums
         self._block_totals[blocks] = sums[:, -1]
@@ -179,6 +188,14 @@ class ByAge(Selector):
     def remove(self, slot: int) -> None:
         older, newer = self._older[slot], self._newer[slot]
         self._newer[older], self._older[newer] = newer, older
+
+    def replace(self, slot: int, priority: float) -> None:
+        older_than, newer_than, end = self._older, self._newer, self._end
+        older, newer = older_than[slot], newer_than[slot]
+        newer_than[older], older_than[newer] = newer, older
+        newest = older_than[end]
+        newer_than[newest] = older_than[end] = slot
+        older_than[slot], newer_than[slot] = newest, end
 
     def pick(self) -> int:
         return self._towards_pick[self._end]  # type: ignore[no-any-return]

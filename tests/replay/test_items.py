@@ -165,7 +165,7 @@ def test_bad_options_are_refused(make, options, message):
 
 def test_bad_calls_are_refused(make, feeder):
     replay = make([Table("steps"), Table("episodes")])
-    with pytest.raises(UsageError, match="Unknown table 'step'. Did you mean 'steps'"):
+    with pytest.raises(UsageError, match=r"Unknown table 'step'\. Did you mean 'steps'"):
         replay.sample(1, "step")
     with pytest.raises(UsageError, match="The choices are"):
         replay.size()

@@ -28,7 +28,7 @@ def test_min_size(make, feeder):
         replay.sample(5)
     feed = feeder(replay)(range(2))
     assert not replay.can_sample()
-    with pytest.raises(TimeoutError, match="batch of 5: min_size is 3. It holds 2 items, after 2"):
+    with pytest.raises(TimeoutError, match=r"of 5: min_size is 3\. It holds 2 items, after 2"):
         replay.sample(5)
     feed([2])
     assert replay.can_sample(5)
@@ -103,7 +103,7 @@ def test_the_ratio_holds_both_sides_back(make, feeder):
     with pytest.raises(TimeoutError, match="until 2 more have been sampled"):
         feed([4])
     assert len(actions(replay, 8)) == 8
-    with pytest.raises(TimeoutError, match="allow 0 now. It holds 4 items, after 4 inserts and 8"):
+    with pytest.raises(TimeoutError, match=r"0 now\. It holds 4 items, after 4 inserts and 8"):
         replay.sample(1)
     assert (replay.can_insert(4), replay.can_insert(5)) == (True, False)
 

@@ -179,7 +179,7 @@ def test_a_restore_changes_no_later_draw(feeder, path, sampler, remover):
         for start in range(0, 100, 10):
             feed(range(start, start + 10), rng.integers(5, size=10) / 3)
             sample = replay.sample(6)
-            replay.update_priorities(sample.info.key, rng.integers(5, size=6) / 3)
+            replay.update_priorities(sample.info.key, rng.random(6).round(seed + 1))
             replay.mutate_priorities(deletes=sample.info.key[:1])
             seen.append(as_lists(sample))
         return seen

@@ -22,7 +22,7 @@ from berus.replay import Table, make_replay
         ({"samples_per_insert": 4, "error_buffer": 3}, "must be at least 4"),
         ({"samples_per_insert": 4, "error_buffer": 8, "max_times_sampled": 3}, "only 3 times"),
         ({"block_when_full": True}, "needs max_times_sampled=1"),
-        ({"signature": {"a": 3}}, "Expected a spec"),
+        ({"signature": {"a": 3}}, r"\['a'\] .* a spec"),
     ],
 )
 def test_impossible_settings(settings, message):

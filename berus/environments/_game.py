@@ -50,6 +50,9 @@ class Game(dm_env.Environment):
         self._steps = None
         return (dm_env.termination if over else dm_env.truncation)(float(reward), observation)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_actions"}
+
     def _checked(self, action: NestedArray) -> Any:
         spec, layout = self._actions
         try:

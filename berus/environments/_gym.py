@@ -32,10 +32,8 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
 
 
 def _unknown_id(name: str) -> UsageError:
-    stem = name.rpartition("-v")[0] or name
-    versions = [
-        known for known in gymnasium.registry if known.lower().startswith(f"{stem}-v".lower())
-    ]
+    stem = (name.rpartition("-v")[0] or name).lower()
+    versions = [known for known in gymnasium.registry if known.lower().startswith(f"{stem}-v")]
     return unknown("Gymnasium id", name, versions[-1:] or gymnasium.registry)
 
 
@@ -51,5 +49,5 @@ def _keywords(spec: registration.EnvSpec, options: Mapping[str, Any]) -> dict[st
         if option not in known and not takes_any:
             raise unknown("option", option, known)
     modes = getattr(creator, "metadata", {}).get("render_modes", ())
-    draws = "rgb_array" in modes and "render_mode" in parameters
+    draws = "rgb_array" in modes and "render_mode" in parameters.keys() - spec.kwargs.keys()
     return {"render_mode": "rgb_array", **options} if draws else dict(options)

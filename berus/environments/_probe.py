@@ -147,7 +147,7 @@ class Exploration(Probe):
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class Continuous(Probe):
-    """One step. A target in [-0.8, 0.8] is shown, and the reward is 1 - mean|action - target| / 0.4.
+    """One step. A target in [-0.8, 0.8] is shown; the reward is 1 - mean|action - target| / 0.4.
 
     That scale leaves a policy that ignores the target at most 0 on average.
     """

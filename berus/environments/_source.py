@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import dm_env
+from dm_env import specs
 
 from berus._config import Natural, checked, parse_value
 from berus._errors import UsageError, unknown
 from berus._user_code import UserCode, locate
+from berus.wrappers import EnvironmentWrapper
 from berus.wrappers._gym import GymWrapper, is_gymnasium
 
 EnvironmentLike = str | Callable[..., Any]
@@ -37,7 +39,20 @@ def load(name: EnvironmentLike, seed: int = 0) -> dm_env.Environment:
     `name` is like "gym:CartPole-v1", "probe:memory?delay=5" or "file.py:factory", or is itself a
     factory. A factory takes `seed` and returns a dm_env or a Gymnasium environment.
     """
-    return EnvironmentSource.of(name)(seed)
+    return EnvironmentSource.of(name, portable=False)(seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class _LiveCode:
+    """A callable that stays in this process, so it is not copied and need not be picklable."""
+
+    function: Callable[..., Any]
+
+    def load(self) -> Any:
+        return self.function
+
+    def own_digest(self) -> str:
+        return locate(self.function).own_digest()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,41 +60,43 @@ class EnvironmentSource:
     """Where an environment comes from. It is cheap to make and to send; only calls load code."""
 
     name: str
-    code: UserCode | None
+    code: UserCode | _LiveCode | None
     """None for a built-in name."""
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     @classmethod
-    def of(cls, environment: "EnvironmentLike | EnvironmentSource") -> "EnvironmentSource":
+    def of(
+        cls, environment: "EnvironmentLike | EnvironmentSource", *, portable: bool = True
+    ) -> "EnvironmentSource":
+        """With `portable`, a callable is copied as it is now, ready for another process."""
         if isinstance(environment, EnvironmentSource):
             return environment
         if callable(environment):
+            code = locate(environment) if portable else _LiveCode(environment)
             function = getattr(environment, "func", environment)
-            return cls(getattr(function, "__name__", type(function).__name__), locate(environment))
+            return cls(getattr(function, "__name__", type(function).__name__), code)
         if not isinstance(environment, str):
             raise UsageError(
                 f"The environment is a {type(environment).__name__}, but a name or a factory is "
                 "needed, to make seeded copies. Pass a function that takes `seed` and makes it."
             )
         target, _, query = environment.partition("?")
-        family, colon, _ = target.partition(":")
+        family, colon, rest = target.partition(":")
         if colon and family in FAMILIES:
             return cls(environment, None, _options(query))
         if not colon and not target.endswith(".py"):
             raise UsageError(f"{environment!r} does not say where it comes from. {_FORMS}")
-        if family.isidentifier() and len(family) > 1 and not _is_module(family):  # C: is a drive.
-            raise UsageError(
-                f"{unknown('kind of environment', family, FAMILIES)} Nor is there a module "
-                f"called {family}."
-            )
+        if family.isidentifier() and len(family) > 1:  # C: is a drive.
+            mistake = unknown("kind of environment", family, FAMILIES)
+            if not rest.replace(".", "_").isidentifier():
+                raise mistake
+            if not _is_module(family):
+                raise UsageError(f"{mistake} Nor is there a module called {family}.")
         return cls(environment, locate(target), _options(query))
 
     def digest(self) -> str | None:
         """A hash of the user's code, or None for a built-in name."""
-        if self.code is None:
-            return None
-        self.code.load()  # The hash covers the modules that this imports.
-        return self.code.digest()
+        return None if self.code is None else self.code.own_digest()
 
     def __call__(self, seed: int) -> dm_env.Environment:
         seed = checked("seed", seed, Natural)
@@ -97,7 +114,7 @@ class EnvironmentSource:
                 f"{self.name} returned {found}, which has no {missing[0]}(). It must return a "
                 "dm_env.Environment or a gymnasium.Env."
             )
-        return made
+        return _DiscreteActions(made) if _hides_discrete_actions(made) else made
 
     def _call_factory(self, factory: Any, seed: int) -> Any:
         if not callable(factory):
@@ -128,6 +145,20 @@ class EnvironmentSource:
                 "in file.py:factory?size=5."
             ) from None
         return factory(*arguments, **keywords)
+
+
+class _DiscreteActions(EnvironmentWrapper):
+    """Gives actions that are whole numbers from 0 up the spec that agents look for."""
+
+    def action_spec(self) -> specs.DiscreteArray:
+        spec = self._environment.action_spec()
+        return specs.DiscreteArray(int(spec.maximum) + 1, spec.dtype, spec.name)
+
+
+def _hides_discrete_actions(environment: dm_env.Environment) -> bool:
+    spec = environment.action_spec()
+    is_scalar = type(spec) is specs.BoundedArray and not spec.shape
+    return is_scalar and spec.dtype.kind in "iu" and bool(spec.minimum == 0)
 
 
 def _is_open(parameter: inspect.Parameter) -> bool:

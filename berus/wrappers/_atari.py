@@ -77,6 +77,11 @@ class AtariWrapper(EnvironmentWrapper):
                 f"pooled_frames is {pooled_frames}, but it must be at most action_repeats, "
                 f"which is {action_repeats}."
             )
+        if self._repeats > 1 and _frameskip(self._environment) != 1:
+            raise UsageError(
+                "The game already skips frames, and AtariWrapper would repeat that "
+                f"{action_repeats} times. Make it with frameskip=1."
+            )
         self._max_reward = _limit("max_abs_reward", max_abs_reward, Positive)
         self._max_frames = _limit("max_episode_len", max_episode_len, Count)
         screen, *others = self._environment.observation_spec()
@@ -166,6 +171,10 @@ class AtariWrapper(EnvironmentWrapper):
 
 def _limit(name: str, value: float | None, hint: Any) -> float:
     return float(checked(name, value, hint)) if value and value != math.inf else math.inf
+
+
+def _frameskip(environment: Any) -> Any:
+    return getattr(getattr(environment, "unwrapped", None), "_frameskip", 1)
 
 
 def _with_screen_and_lives(environment: Any) -> dm_env.Environment:

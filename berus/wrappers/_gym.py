@@ -10,6 +10,8 @@ from berus._layout import Layout, Mismatch, sketch
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers._base import EnvironmentWrapper
 
+_REWARD = Layout.of_value(0.0)
+
 
 def is_gymnasium(environment: object) -> bool:
     """Whether `environment` is Gymnasium's, found out without importing it."""
@@ -36,34 +38,35 @@ class GymWrapper(EnvironmentWrapper):
         super().__init__(environment)
         self._observations = Translation.of_space("observation", environment.observation_space)
         self._actions = Translation.of_space("action", environment.action_space)
-        self._reward_layout = Layout.of_spec(self.reward_spec())
         self._seed = seed
         self._info: dict[str, Any] | None = None
+        self._as_given: Any = None
+        """The latest observation before its conversion, which `berus check` looks at."""
         self._in_episode = False
 
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
-        observation, self._info = _parts("reset", result, "observation", "info")
+        self._as_given, self._info = _parts("reset", result, "observation", "info")
         self._seed, self._in_episode = None, True
-        return dm_env.restart(self._observations.from_gymnasium(observation))
+        return dm_env.restart(self._observations.from_gymnasium(self._as_given))
 
     def step(self, action: NestedArray) -> dm_env.TimeStep:
         if not self._in_episode:
             return self.reset()
         result = self._environment.step(self._actions.to_gymnasium(action))
-        observation, reward, terminated, truncated, self._info = _parts(
+        self._as_given, reward, terminated, truncated, self._info = _parts(
             "step", result, "observation", "reward", "terminated", "truncated", "info"
         )
         self._in_episode = not (terminated or truncated)
         try:
-            (reward,) = self._reward_layout.pack(reward)
+            (reward,) = _REWARD.pack(reward)
         except Mismatch as error:
             raise error.within("reward") from None
         return dm_env.TimeStep(
             dm_env.StepType.MID if self._in_episode else dm_env.StepType.LAST,
             reward,
             0.0 if terminated else 1.0,
-            self._observations.from_gymnasium(observation),
+            self._observations.from_gymnasium(self._as_given),
         )
 
     def get_info(self) -> dict[str, Any] | None:

@@ -27,6 +27,9 @@ class Translation:
         self._to_spec = [_spec_leaf(leaf, part) for (_, leaf), (_, part) in pairs]
         self._to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Translation, (self._name, self.spec, self.space)
+
     @classmethod
     def of_space(cls, name: str, space: Space) -> "Translation":
         return cls(name, _spec_of(space, name, 0), space)
@@ -53,7 +56,7 @@ class Translation:
 
 def _spec_leaf(spec: specs.Array, space: Space) -> Callable[[Any], Any]:
     if spec.shape:
-        return lambda array: array
+        return lambda array: array.astype(spec.dtype, copy=False)
     offset, scalar = _offset(spec, space), spec.dtype.type
     return lambda number: scalar(number - offset)
 

@@ -1,9 +1,14 @@
 """Builds config dataclasses from users' values, checking names, types and ranges."""
 
+import ast
+import contextlib
 import dataclasses
+import inspect
+import itertools
 import json
 import math
 import numbers
+import textwrap
 import types
 import typing
 from collections.abc import Mapping
@@ -60,6 +65,20 @@ def make_config(kind: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
         if name not in options:
             raise unknown("option", name, options)
     return kind(**{name: checked(name, value, hints[name]) for name, value in values.items()})
+
+
+def documented_options(kind: type) -> dict[str, tuple[Any, str]]:
+    """Each option's default, and the docstring below it in the source, if that can be found."""
+    meanings = {}
+    for base in reversed(kind.__mro__):
+        with contextlib.suppress(OSError, TypeError):
+            [body] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+            for statement, following in itertools.pairwise(ast.iter_child_nodes(body)):
+                match statement, following:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        meanings[name] = " ".join(text.split())
+    defaults = vars(kind())
+    return {name: (default, meanings.get(name, "")) for name, default in defaults.items()}
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:

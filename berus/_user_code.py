@@ -37,6 +37,10 @@ class FileCode:
         """A hash of the loaded code, and of the user's other modules that it imported."""
         return fingerprint((self.name, self.source, loaded_sources(skip=self.path)))
 
+    def own_digest(self) -> str:
+        """A hash of this code alone. Unlike `digest`, it ignores what else is imported."""
+        return fingerprint((self.name, self.source))
+
 
 @dataclasses.dataclass(frozen=True)
 class ModuleCode:
@@ -54,6 +58,11 @@ class ModuleCode:
     def digest(self) -> str:
         return fingerprint((self.module, self.name, loaded_sources(also=self.module)))
 
+    def own_digest(self) -> str:
+        self.load()
+        source = dict(loaded_sources(also=self.module)).get(self.module)
+        return fingerprint((self.module, self.name, source))
+
 
 @dataclasses.dataclass(frozen=True)
 class ObjectCode:
@@ -67,6 +76,9 @@ class ObjectCode:
 
     def digest(self) -> str:
         return fingerprint((self.load(), loaded_sources()))
+
+    def own_digest(self) -> str:
+        return fingerprint(self.load())
 
 
 UserCode = FileCode | ModuleCode | ObjectCode

@@ -3,6 +3,7 @@
 from berus.adders._adder import Adder
 from berus.adders._base import BaseAdder, Window
 from berus.adders._item_list import ItemList
+from berus.adders._recording import EpisodeRecorder, load_episodes
 from berus.adders._sequence import EndBehavior, EpisodeAdder, RowKind, SequenceAdder
 from berus.adders._trajectory_buffer import Trajectory, TrajectoryBuffer
 from berus.adders._transition import MonteCarloAdder, NStepTransitionAdder
@@ -25,6 +26,7 @@ __all__ = [
     "Episode",
     "EpisodeAdder",
     "EpisodeMapAdder",
+    "EpisodeRecorder",
     "EpisodeStep",
     "ForkingAdder",
     "IgnoreExtrasAdder",
@@ -38,4 +40,5 @@ __all__ = [
     "Trajectory",
     "TrajectoryBuffer",
     "Window",
+    "load_episodes",
 ]

@@ -7,6 +7,7 @@ from berus.agents._acme import Agent, FeedForwardActor, RecurrentActor, Variable
 from berus.agents._agent import make_agent
 from berus.agents._definition import AgentDefinition, Decision, Loss, Objective, Situation, Update
 from berus.agents._experience import ReplayConfig, Replayed
+from berus.agents._saved_policy import load_policy
 
 if TYPE_CHECKING:
     from berus.agents._dqn import DQN
@@ -27,6 +28,7 @@ __all__ = [
     "Update",
     "VariableClient",
     "epsilon_greedy",
+    "load_policy",
     "make_agent",
 ]
 

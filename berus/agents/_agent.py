@@ -1,19 +1,24 @@
 """Assembles a definition into an agent that acts and learns in one process."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dm_env
 import numpy as np
 import tree
 
-from berus._config import Natural, checked, make_config
+from berus._config import Count, Natural, checked, make_config
 from berus._errors import UsageError
+from berus._files import PathLike
+from berus.agents._checkpoint import Checkpoint, write_checkpoint
 from berus.agents._definition import AgentDefinition
 from berus.agents._experience import ReplayStore
+from berus.agents._policy import Policy
 from berus.agents._registry import check_spec, load_definition
+from berus.agents._saved_policy import PolicyActor, write_policy
 from berus.core import Actor
+from berus.loops import VectorActor
 from berus.replay import check_backend
 from berus.specs import Array, EnvironmentSpec
 from berus.types import NestedArray
@@ -29,6 +34,8 @@ def make_agent(
     *,
     seed: int = 0,
     replay: str = "embedded",
+    num_environments: int = 1,
+    restore: PathLike | None = None,
 ) -> "DefinedAgent":
     """An actor that learns as `EnvironmentLoop` drives it. Close it, or use it in a `with`.
 
@@ -39,18 +46,19 @@ def make_agent(
         seed: Fixes the whole run on the embedded table. It also sets TensorFlow's global seed,
             which is where Sonnet's initialisers draw from.
         replay: "embedded" or "reverb".
+        num_environments: Above 1, the agent is for a `VectorLoop` over that many.
+        restore: A folder that `save_checkpoint` wrote, for the same definition and config.
     """
     kind = load_definition(definition) if isinstance(definition, str) else definition
     if not inspect.isclass(kind) or not issubclass(kind, AgentDefinition):
         raise UsageError(f"{definition!r} is neither an agent's name nor an AgentDefinition class.")
-    values = config if isinstance(config, Mapping) else {} if config is None else vars(config)
-    config = make_config(kind.Config, values)
-    check_backend(replay)
-    check_spec(kind, spec)
-    return DefinedAgent(kind, spec, config, checked("seed", seed, Natural), replay)
+    checkpoint = None if restore is None else Checkpoint.read(restore)
+    return DefinedAgent(kind, spec, config, seed, replay, num_environments, checkpoint)
 
 
-class DefinedAgent(Actor):
+class DefinedAgent(Actor, VectorActor):
+    """A running definition. `make_agent` makes one."""
+
     def __init__(
         self,
         kind: type[AgentDefinition],
@@ -58,45 +66,71 @@ class DefinedAgent(Actor):
         config: Any,
         seed: int,
         backend: str,
+        count: int,
+        checkpoint: Checkpoint | None,
     ) -> None:
-        weights, acting, sampling, learning = (
-            np.random.SeedSequence(seed).generate_state(4).tolist()
+        values = config if isinstance(config, Mapping) else {} if config is None else vars(config)
+        config, seed = make_config(kind.Config, values), checked("seed", seed, Natural)
+        count = checked("num_environments", count, Count)
+        check_backend(backend)
+        check_spec(kind, spec)
+        weights, acting, sampling, learning = map(
+            int, np.random.SeedSequence(seed).generate_state(4)
         )
         if kind._uses_tensorflow:
             import tensorflow as tf
 
             tf.random.set_seed(weights)
         self.definition = kind(_single_precision(spec), config)
-        self._rng = np.random.default_rng(acting)
-        self._policy = self.definition._policy(self._rng, 1, evaluation=False)
         self.steps = 0
         self.metrics: Mapping[str, float] = {}
         """The mean losses and metrics of the latest updates."""
+        self._count = count
+        self._rng = np.random.default_rng(acting)
+        self._policy = self.definition._policy(self._rng, count, evaluation=False)
+        self._evaluation_policy: Policy | None = None
         self._store: ReplayStore | None = None
         self._learner: CompiledLearner | None = None
         self._adders = []
         if (plan := self.definition.experience()) is not None:
             from berus.agents import _learner
 
+            needed = self._policy.variables()
             self._learner = _learner.CompiledLearner(
-                self.definition, plan.signature, learning, self._policy.variables()
+                self.definition, plan.signature, learning, needed
             )
-            self._store = ReplayStore(plan, backend, sampling)
-            self._adders = [self._store.make_adder()]
+            self._store = ReplayStore(plan, backend, sampling, checkpoint and checkpoint.replay)
+            self._adders = [self._store.make_adder() for _ in range(count)]
+        if checkpoint is not None:
+            self._restore(checkpoint.state["agent"])
+
+    def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
+        if len(observations) != self._count:
+            raise ValueError(
+                f"This agent was made with num_environments={self._count}, but it was given "
+                f"observations from {len(observations)}."
+            )
+        return self._policy.act(observations, self.steps)
+
+    def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
+        self._policy.reset(index)
+        if self._adders:
+            self._adders[index].reset()
+            self._adders[index].add_first(timestep)
+
+    def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        if self._adders:
+            self._adders[index].add(action, next_timestep, self._policy.extras(index))
+        self.steps += 1
 
     def select_action(self, observation: NestedArray) -> NestedArray:
-        return self._policy.act((observation,), self.steps)[0]
+        return self.select_actions((observation,))[0]
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
-        self._policy.reset(0)
-        if self._adders:
-            self._adders[0].reset()
-            self._adders[0].add_first(timestep)
+        self.observe_first_in(0, timestep)
 
     def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        if self._adders:
-            self._adders[0].add(action, next_timestep, self._policy.extras(0))
-        self.steps += 1
+        self.observe_in(0, action, next_timestep)
 
     def update(self, wait: bool = False) -> None:
         store, learner = self._store, self._learner
@@ -105,6 +139,18 @@ class DefinedAgent(Actor):
             self.metrics, priorities, weights = learner.learn(batches.data, batches.weights)
             store.reprioritize(batches, priorities)
             self._policy.refresh(weights)
+
+    def evaluation_actor(self, seed: int = 0) -> PolicyActor:
+        """An actor that neither explores nor changes this agent. Make a new one after learning."""
+        return PolicyActor(self._evaluator().anew(np.random.default_rng(seed)), self.steps)
+
+    def save_policy(self, path: PathLike) -> None:
+        """Writes `evaluation_actor` to a file for `load_policy`."""
+        write_policy(path, self._export_policy())
+
+    def save_checkpoint(self, directory: PathLike) -> None:
+        """Writes all that learning depends on, for `make_agent(..., restore=directory)`."""
+        self._write_checkpoint(directory, {})
 
     def close(self) -> None:
         """Stops the Reverb server, if there is one."""
@@ -116,6 +162,44 @@ class DefinedAgent(Actor):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _export_policy(self) -> dict[str, Any]:
+        return {**self._evaluator().export(), "steps": self.steps}
+
+    def _evaluator(self) -> Policy:
+        if self._evaluation_policy is None:
+            rng = np.random.default_rng(0)
+            self._evaluation_policy = self.definition._policy(rng, 1, evaluation=True)
+        return self._evaluation_policy
+
+    def _write_checkpoint(self, directory: PathLike, others: Mapping[str, Any]) -> None:
+        state: dict[str, Any] = {"steps": self.steps, "rng": self._rng.bit_generator.state}
+        if self.definition._uses_tensorflow:
+            from berus.agents import _variables
+
+            state["networks"] = _variables.read(_variables.attribute_variables(self.definition))
+            if self._learner is not None and self._store is not None:
+                state["learner"] = _variables.read(self._learner.own_variables())
+                state["store"] = self._store.save()
+        replay = None if self._store is None else self._store.replay
+        write_checkpoint(directory, {**others, "agent": state}, replay)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._take_weights(state)
+        self.steps, self._rng.bit_generator.state = state["steps"], state["rng"]
+        if self._learner is not None and self._store is not None:
+            from berus.agents import _variables
+
+            _variables.assign(self._learner.own_variables(), state.get("learner", {}))
+            self._store.restore(state["store"])
+
+    def _take_weights(self, state: Mapping[str, Any]) -> None:
+        if self.definition._uses_tensorflow:
+            from berus.agents import _variables
+
+            networks = _variables.attribute_variables(self.definition)
+            _variables.assign(networks, state.get("networks", {}))
+            self._policy.refresh()
 
 
 def _single_precision(spec: EnvironmentSpec) -> EnvironmentSpec:

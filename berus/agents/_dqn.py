@@ -57,7 +57,8 @@ class DQN(AgentDefinition):
     def __init__(self, spec: EnvironmentSpec, config: DQNConfig) -> None:
         super().__init__(spec, config)
         self.network = networks.build(self.make_network(), spec.observations)
-        self.target_network = networks.clone(self.network)
+        self.target_network = networks.build(self.make_network(), spec.observations)
+        networks.copy_weights(self.network, self.target_network)
 
     def make_network(self) -> snt.Module:
         """Override this for a network of your own, from a batch of observations to [B, A]."""

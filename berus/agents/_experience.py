@@ -3,7 +3,7 @@
 import dataclasses
 import fractions
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from berus.specs import EnvironmentSpec
 from berus.types import NestedSpec
 
 _FUSED_BYTES = 8 * 2**20
+_COUNTS = ("started_at", "calls", "highest_priority")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,11 +110,24 @@ class ReplayStore:
         most = _FUSED_BYTES // (config.batch_size * item_bytes)
         self.fused = max(1, min(config.fused_updates, most))
         self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
-        self.replay = make_replay(self._table, backend, seed=seed, restore=restore)
+        try:
+            self.replay = make_replay(self._table, backend, seed=seed, restore=restore)
+        except FileNotFoundError:
+            raise UsageError(f"{restore} is missing.") from None
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
         self.calls = 0
         self.highest_priority = 1.0
+
+    def save(self) -> dict[str, Any]:
+        """The counts. The table goes to a file of its own."""
+        return {name: getattr(self, name) for name in _COUNTS}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name in _COUNTS:
+            setattr(self, name, state[name])
 
     def make_adder(self) -> Adder:
         highest = {self._table.name: lambda _: self.highest_priority}

@@ -5,72 +5,20 @@ times a small network's arithmetic. So the traced graph runs on NumPy, if NumPy 
 answers on a few random inputs, and as an ordinary TensorFlow function otherwise.
 """
 
-import dataclasses
-import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tree
 
-from berus._layout import ArraySpec, array_specs, unpacker
-from berus.agents._definition import Noise, Tensor
+from berus._layout import ArraySpec
 from berus.agents._numpy_graph import NumpyGraph
 from berus.agents._numpy_ops import Unsupported
-from berus.types import NestedSpec
+from berus.agents._trace import Trace
 
 _CHECKS = 3
-
-Draw = tuple[str, tuple[int, ...]]
-"""A method of `np.random.Generator`, and a shape."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Trace:
-    """A function from the leaves of `input_spec`, then noise, to the leaves of `output_spec`."""
-
-    function: Any
-    """A `ConcreteFunction`."""
-    input_spec: NestedSpec
-    draws: Sequence[Draw]
-    output_spec: NestedSpec
-
-    @classmethod
-    def of(cls, function: Callable[[Any, Noise], Any], input_spec: NestedSpec) -> "Trace":
-        """Traces `function(inputs, noise)`. A first, eager call creates any missing variables."""
-        input_spec = array_specs(input_spec)
-        leaves, unpack = tree.flatten(input_spec), unpacker(input_spec)
-        recorder = _Noise([])
-        zeros = [tf.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
-        outputs = tree.map_structure(tf.convert_to_tensor, function(unpack(zeros), recorder))
-
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            result = function(unpack(tensors), _Noise(list(tensors[len(leaves) :])))
-            return [tf.identity(tensor) for tensor in tree.flatten(result)]
-
-        signature = [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in leaves]
-        signature += [tf.TensorSpec(shape) for _, shape in recorder.draws]
-        concrete = tf.function(flat, autograph=False).get_concrete_function(*signature)
-        return cls(concrete, input_spec, recorder.draws, array_specs(outputs))
-
-    @property
-    def argument_names(self) -> list[str]:
-        count = len(self.function.inputs) - len(self.function.captured_inputs)
-        return [tensor.op.name for tensor in self.function.inputs[:count]]
-
-    @property
-    def output_names(self) -> list[str]:
-        return [tensor.name for tensor in self.function.outputs]
-
-    @functools.cached_property
-    def captures(self) -> dict[str, Any]:
-        """By placeholder name, the variables and eager tensors that the function reads."""
-        variables = {id(variable.handle): variable for variable in self.function.variables}
-        placeholders = self.function.inputs[len(self.argument_names) :]
-        pairs = zip(placeholders, self.function.captured_inputs, strict=True)
-        return {inner.op.name: variables.get(id(outer), outer) for inner, outer in pairs}
 
 
 class Inference:
@@ -78,7 +26,8 @@ class Inference:
 
     def __init__(self, trace: Trace, rng: np.random.Generator) -> None:
         self.trace = trace
-        self._draws = [(getattr(rng, method), shape) for method, shape in trace.draws]
+        methods: dict[str, Any] = {"uniform": rng.random, "normal": rng.standard_normal}
+        self._draws = [(methods[distribution], shape) for distribution, shape in trace.draws]
         self._numpy: NumpyGraph | None = None
         try:
             self._numpy = self._checked_numpy_graph()
@@ -112,7 +61,7 @@ class Inference:
         try:
             with np.errstate(all="ignore"):
                 graph = NumpyGraph(
-                    trace.function.graph.as_graph_def(),
+                    trace.graph_def,
                     dict(zip(trace.argument_names, examples[0], strict=True)),
                     {name: capture.numpy() for name, capture in trace.captures.items()},
                     trace.output_names,
@@ -124,24 +73,6 @@ class Inference:
         except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:
             raise Unsupported(f"an error on made-up inputs ({error})") from error
         return graph
-
-
-class _Noise:
-    """Hands out the given tensors in turn and, once there are none, records what is asked for."""
-
-    def __init__(self, tensors: list[Tensor]) -> None:
-        self._tensors = tensors
-        self.draws: list[Draw] = []
-
-    def uniform(self, shape: Sequence[int]) -> Tensor:
-        return self._next("random", shape)
-
-    def normal(self, shape: Sequence[int]) -> Tensor:
-        return self._next("standard_normal", shape)
-
-    def _next(self, method: str, shape: Sequence[int]) -> Tensor:
-        self.draws.append((method, tuple(map(int, shape))))
-        return self._tensors.pop(0) if self._tensors else tf.fill(self.draws[-1][1], 0.5)
 
 
 def _example(spec: ArraySpec, rng: np.random.Generator) -> Any:

@@ -10,6 +10,7 @@ import tree
 from berus._layout import unpacker
 from berus._runtime import without_native_logs
 from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor
+from berus.agents._variables import variables_of
 from berus.types import NestedSpec, NestedTensor
 
 
@@ -57,7 +58,7 @@ class CompiledLearner:
     def own_variables(self) -> dict[str, Sequence[Any]]:
         """The learner's state, apart from the networks."""
         optimizers = {
-            f"optimizer-{objective.name}": tf.Module.variables.fget(objective.optimizer)
+            f"optimizer-{objective.name}": variables_of(objective.optimizer)
             for objective in self.objectives
         }
         return {"counters": [self._seed, self._count], **optimizers}

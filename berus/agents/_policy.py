@@ -4,6 +4,8 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from berus.types import NestedArray
 
 
@@ -13,6 +15,14 @@ class Policy(abc.ABC):
     @abc.abstractmethod
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
         """One action for each environment, after `steps` steps of training."""
+
+    @abc.abstractmethod
+    def anew(self, rng: np.random.Generator) -> "Policy":
+        """The same policy with the present weights, a fresh state and another generator."""
+
+    @abc.abstractmethod
+    def export(self) -> dict[str, Any]:
+        """All that is needed to act, as a state to store. "kind" says which class loads it."""
 
     def extras(self, index: int) -> NestedArray:
         """What to store with that environment's latest action."""

@@ -1,14 +1,15 @@
 """The agent that every other should beat."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tree
 
-from berus._layout import unpacker
+from berus._layout import array_specs, spec_from_json, spec_to_json, unpacker
 from berus.agents._definition import AgentDefinition
 from berus.agents._policy import Policy
+from berus.specs import BoundedArray
 from berus.types import NestedArray, NestedSpec
 
 _BLOCK = 256
@@ -32,17 +33,37 @@ class RandomPolicy(Policy):
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
         while len(self._drawn) < len(observations):
-            leaves = [random_values(leaf, self._rng, _BLOCK) for leaf in tree.flatten(self._spec)]
+            leaves = [_random_values(leaf, self._rng, _BLOCK) for leaf in tree.flatten(self._spec)]
             self._drawn += map(unpacker(self._spec), zip(*leaves, strict=True))
         return [self._drawn.pop() for _ in observations]
 
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "RandomPolicy":
+        spec = spec_from_json(saved["spec"])
+        leaves = [
+            BoundedArray(leaf.shape, leaf.dtype, *bounds)
+            for leaf, bounds in zip(tree.flatten(spec), saved["bounds"], strict=True)
+        ]
+        return cls(unpacker(spec)(leaves), rng)
 
-def random_values(spec: Any, rng: np.random.Generator, count: int) -> Any:
+    def anew(self, rng: np.random.Generator) -> "RandomPolicy":
+        return RandomPolicy(self._spec, rng)
+
+    def export(self) -> dict[str, Any]:
+        bounds = list(map(_bounds, tree.flatten(self._spec)))
+        return {"kind": "random", "spec": spec_to_json(array_specs(self._spec)), "bounds": bounds}
+
+
+def _bounds(spec: Any) -> tuple[Any, Any]:
+    low, high = (-np.inf, np.inf) if spec.dtype.kind == "f" else (0, 1)
+    return getattr(spec, "minimum", low), getattr(spec, "maximum", high)
+
+
+def _random_values(spec: Any, rng: np.random.Generator, count: int) -> Any:
     shape, dtype = (count, *spec.shape), spec.dtype
+    low, high = _bounds(spec)
     if dtype.kind != "f":
-        low, high = getattr(spec, "minimum", 0), getattr(spec, "maximum", 1)
         return rng.integers(low, high, shape, dtype, endpoint=True)
-    low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
     bounded = np.isfinite(low) & np.isfinite(high)
     fraction = rng.random(shape)
     inside = np.where(bounded, low, 0) * (1 - fraction) + np.where(bounded, high, 0) * fraction

@@ -1,6 +1,6 @@
 """The policy that a definition's `act` describes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import tree
 
 from berus._layout import ArraySpec, Layout, Mismatch, array_specs, named_leaves, unpacker
 from berus.agents._definition import AgentDefinition, Decision, Noise, Situation
-from berus.agents._inference import Inference, Trace
+from berus.agents._inference import Inference
 from berus.agents._policy import Policy
+from berus.agents._trace import Trace
 from berus.types import NestedArray, NestedSpec
 
 _STEPS = ArraySpec((), np.dtype(np.float32))
@@ -19,7 +20,7 @@ _STEPS = ArraySpec((), np.dtype(np.float32))
 class TracedPolicy(Policy):
     def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
         """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state."""
-        self.traces = act, start
+        self._traces = act, start
         self._variable_ids = [id(variable) for variable in self.variables()]
         self._act = Inference(act, rng)
         self._start = Inference(start, rng) if tree.flatten(start.output_spec) else None
@@ -55,6 +56,17 @@ class TracedPolicy(Policy):
             )
         return cls(trace, start, rng)
 
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "TracedPolicy":
+        return cls(Trace.load(saved["act"]), Trace.load(saved["start"]), rng)
+
+    def anew(self, rng: np.random.Generator) -> "TracedPolicy":
+        return TracedPolicy(*self._traces, rng)
+
+    def export(self) -> dict[str, Any]:
+        act, start = self._traces
+        return {"kind": "traced", "act": act.export(), "start": start.export()}
+
     @property
     def on_numpy(self) -> bool:
         return self._act.on_numpy
@@ -82,7 +94,7 @@ class TracedPolicy(Policy):
                 leaf[index] = first[0]
 
     def variables(self) -> Sequence[Any]:
-        found = {id(v): v for trace in self.traces for v in trace.function.variables}
+        found = {id(v): v for trace in self._traces for v in trace.variables}
         return list(found.values())
 
     def refresh(self, values: Sequence[Any] = ()) -> None:

@@ -15,6 +15,10 @@ from berus._runtime import silence_tensorflow
 COMMANDS = {
     "bsuite": "run an agent on bsuite and print its scores",
     "report": "score and compare folders of bsuite results",
+    "train": "train an agent in any environment, or resume",
+    "evaluate": "play the policy of a training run",
+    "agents": "list the built-in agents, or the options of one",
+    "check": "find where an environment breaks dm_env's rules or its own specs",
 }
 """Each lives in `berus.cli._NAME`, which has `add_arguments(parser)` and `run(arguments)`."""
 

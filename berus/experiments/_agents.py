@@ -71,6 +71,17 @@ class AgentSource:
         """The agent's file, if it has one."""
         return self.code.source if isinstance(self.code, FileCode) else None
 
+    def definition(self) -> type[agents.AgentDefinition] | None:
+        """None for a factory."""
+        target = self._load()
+        return target if _is_definition(target) else None
+
+    def option_names(self) -> list[str] | None:
+        """None for a factory that takes any keyword."""
+        if (definition := self.definition()) is not None:
+            return [field.name for field in dataclasses.fields(definition.Config)]
+        return _Factory(self.name, self._load()).option_names
+
     def describe(self, option_sets: list[dict[str, Any]]) -> Description:
         """Loads the agent and checks that it takes each of `option_sets`."""
         target = self._load()
@@ -88,17 +99,22 @@ class AgentSource:
         return Description(digest, list(map(_as_json, option_sets)), factory.takes_seed)
 
     def build(
-        self, spec: EnvironmentSpec, options: Mapping[str, Any], seed: int, global_seed: int
+        self,
+        spec: EnvironmentSpec,
+        options: Mapping[str, Any],
+        seed: int,
+        global_seed: int | None = None,
     ) -> Actor:
-        """A fresh actor, made after seeding the process's global generators."""
+        """A fresh actor, made after seeding the process's global generators if asked to."""
         target = self._load()
-        seeded = _seed_globals(global_seed)
+        seeded = [] if global_seed is None else _seed_globals(global_seed)
         if _is_definition(target):
             config = make_config(target.Config, options)
             return agents.make_agent(target, spec, config, seed=seed, replay=self.replay)
         factory = _Factory(self.name, target)
         actor = factory.make(spec, options, seed)
-        if any(name in sys.modules and name not in seeded for name in _SEEDERS):
+        unseeded = any(name in sys.modules and name not in seeded for name in _SEEDERS)
+        if unseeded and global_seed is not None:
             # The factory imported its framework, so this first actor was made before the seeding.
             close(actor)
             _seed_globals(global_seed)
@@ -146,11 +162,14 @@ class _Factory:
     def takes_seed(self) -> bool:
         return self._seed_is_second or "seed" in self._keywords or self._takes_any_keyword
 
+    @property
+    def option_names(self) -> list[str] | None:
+        return None if self._takes_any_keyword else [n for n in self._keywords if n != "seed"]
+
     def check(self, options: Mapping[str, Any]) -> None:
-        choices = [name for name in self._keywords if name != "seed"]
         for name in options:
-            if name not in choices and not self._takes_any_keyword:
-                raise unknown("option", name, choices)
+            if self.option_names is not None and name not in self.option_names:
+                raise unknown("option", name, self.option_names)
         try:
             self._bind(EnvironmentSpec(None, None, None, None), options, 0)
         except TypeError as error:
@@ -198,8 +217,10 @@ class _BsuiteActor(Actor):
     def update(self, wait: bool = False) -> None:
         pass
 
-    def close(self) -> None:
-        close(self._agent)
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("close", "metrics", "restore", "save"):
+            raise AttributeError(name)
+        return getattr(self._agent, name)
 
 
 def _is_definition(target: object) -> bool:

@@ -1,8 +1,9 @@
-"""Shows on standard error how far a sweep has come: a bar in a terminal, elsewhere lines."""
+"""Shows on standard error how far a run has come: a bar in a terminal, elsewhere lines."""
 
 import datetime
 import time
 from collections.abc import Sequence
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -12,8 +13,10 @@ from berus.loggers._throttle import Throttle
 
 _LOG_SECONDS = 30
 
+DisplayT = TypeVar("DisplayT", bound="_Display")
 
-class SweepProgress:
+
+class _Display:
     """With `visible` false, it shows only what it is told to `say`."""
 
     def __init__(self, visible: bool) -> None:
@@ -29,12 +32,9 @@ class SweepProgress:
         )
         self._task = self._bar.add_task("", total=1)
         self._log_is_due = Throttle(_LOG_SECONDS)
-        self._weights: Sequence[float] = ()
-        self._running: dict[int, float] = {}
-        self._total_weight = self._ended_weight = self._start = 0.0
-        self._ended = 0
+        self._start = 0.0
 
-    def __enter__(self) -> "SweepProgress":
+    def __enter__(self: DisplayT) -> DisplayT:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -48,36 +48,62 @@ class SweepProgress:
         if self._visible:
             self.say(line)
 
+    def _open(self) -> None:
+        self._start = time.monotonic()
+        self._log_is_due.ready()
+        if self._visible and self._is_live:
+            self._bar.start()
+
+    def _show(self, fraction: float, status: str) -> None:
+        self._bar.update(self._task, completed=fraction, description=status)
+        if not self._is_live and self._log_is_due.ready():
+            self.note(status)
+
+
+class SweepProgress(_Display):
     def start(self, weights: Sequence[float]) -> None:
         """Starts the clock on jobs that are expected to take time in proportion to `weights`."""
         self._weights, self._total_weight = weights, sum(weights)
-        self._start = time.monotonic()
-        self._log_is_due.ready()
-        if self._visible and self._is_live and weights:
-            self._refresh()
-            self._bar.start()
+        self._running: dict[int, float] = {}
+        self._ended, self._ended_weight = 0, 0.0
+        if weights:
+            self._open()
+            self._show(*self._status())
 
     def advance(self, job: int, fraction: float) -> None:
         self._running[job] = fraction * self._weights[job]
-        status = self._refresh()
-        if not self._is_live and self._log_is_due.ready():
-            self.note(status)
+        self._show(*self._status())
 
     def end(self, job: int, news: str) -> None:
         self._running.pop(job, None)
         self._ended += 1
         self._ended_weight += self._weights[job]
-        status = self._refresh()
+        done, status = self._status()
+        self._bar.update(self._task, completed=done, description=status)
         self.note(news if self._is_live else f"{news} [{status}]")
 
-    def _refresh(self) -> str:
+    def _status(self) -> tuple[float, str]:
         done = (self._ended_weight + sum(self._running.values())) / self._total_weight
         elapsed = time.monotonic() - self._start
         status = f"{self._ended}/{len(self._weights)} ids, {done:.0%} in {_clock(elapsed)}"
         if done > 0 and self._ended < len(self._weights):
             status += f", about {_clock(elapsed * (1 - done) / done)} left"
-        self._bar.update(self._task, completed=done, description=status)
-        return status
+        return done, status
+
+
+class TrainingProgress(_Display):
+    def start(self, steps: int, total: int) -> None:
+        self._first, self._total = steps, total
+        self._open()
+
+    def advance(self, steps: int, recent_return: float | None) -> None:
+        rate = (steps - self._first) / max(time.monotonic() - self._start, 1e-6)
+        status = f"{steps:,}/{self._total:,} steps, {rate:,.0f} a second"
+        if recent_return is not None:
+            status += f", return {recent_return:.4g}"
+        if rate and steps < self._total:
+            status += f", about {_clock((self._total - steps) / rate)} left"
+        self._show(steps / self._total, status)
 
 
 def _clock(seconds: float) -> str:

@@ -7,7 +7,8 @@ import tensorflow as tf
 import tree
 
 from berus.agents import _numpy_ops
-from berus.agents._inference import Inference, Trace
+from berus.agents._inference import Inference
+from berus.agents._trace import Trace
 from berus.specs import Array
 
 
@@ -96,7 +97,7 @@ def test_numpy_gives_what_tensorflow_gives(name):
     inference = inference_of(lambda x, _: function(x))
     assert inference.on_numpy
     rng = np.random.default_rng(1)
-    for variable in inference.trace.function.variables:
+    for variable in inference.trace.variables:
         variable.assign(rng.normal(size=variable.shape))
     inference.refresh({})
     for x in rng.normal(scale=2, size=(3, 2, 6)).astype(np.float32):

@@ -1,0 +1,45 @@
+"""A folder that always holds one whole checkpoint: a state file, and the table that it names."""
+
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from berus._errors import UsageError
+from berus._files import Format, PathLike
+from berus._state import read_state, write_state
+from berus.replay import Replay
+
+_FORMAT = Format("berus-checkpoint", 1)
+_STATE = "state.npz"
+
+
+class Checkpoint(NamedTuple):
+    state: dict[str, Any]
+    replay: Path | None
+
+    @classmethod
+    def read(cls, directory: PathLike) -> "Checkpoint":
+        folder = Path(directory)
+        try:
+            state = read_state(folder / _STATE, _FORMAT)
+        except FileNotFoundError:
+            raise UsageError(f"{folder / _STATE} is missing.") from None
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        name = state.pop("replay")
+        return cls(state, None if name is None else folder / Path(name).name)
+
+
+def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: Replay | None) -> None:
+    """Renaming the state file is the one moment at which the new checkpoint replaces the old."""
+    folder = Path(directory)
+    folder.mkdir(parents=True, exist_ok=True)
+    name = None
+    if replay is not None:
+        name = f"replay-{uuid.uuid4().hex[:8]}.npz"
+        replay.save(folder / name)
+    write_state(folder / _STATE, _FORMAT, {**state, "replay": name})
+    for pattern in ("replay-????????.npz", ".replay-*.tmp", f".{_STATE}.*.tmp"):
+        for path in folder.glob(pattern):
+            if path.name != name:
+                path.unlink()

@@ -1,0 +1,90 @@
+"""A trained policy on its own: no learner, no replay, and none of its network's code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from berus._errors import UsageError
+from berus._files import Format, PathLike
+from berus._state import read_state, write_state
+from berus.agents._policy import Policy
+from berus.core import Actor
+from berus.types import NestedArray
+
+LAST_POLICY = "policy.npz"
+BEST_POLICY = "best_policy.npz"
+
+_FORMAT = Format("berus-policy", 1)
+
+
+class PolicyActor(Actor):
+    """Acts without learning. Calling it is the same as `select_action`."""
+
+    def __init__(self, policy: Policy, steps: int) -> None:
+        self._policy = policy
+        self.steps = steps
+        """The environment steps that it was trained for."""
+        policy.reset(0)
+
+    def select_action(self, observation: NestedArray) -> NestedArray:
+        return self._policy.act((observation,), self.steps)[0]
+
+    __call__ = select_action
+
+    def observe_first(self, timestep: dm_env.TimeStep) -> None:
+        self._policy.reset(0)
+
+    def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        pass
+
+    def update(self, wait: bool = False) -> None:
+        pass
+
+
+def load_policy(path: PathLike, *, seed: int = 0) -> PolicyActor:
+    """Loads a policy file or, from the folder of a training run, the best policy that it kept.
+
+    The file holds a TensorFlow graph, which is a program: load only files that you trust.
+    """
+    file = find_policy(path)
+    saved = read_policy(file)
+    if saved["kind"] == "actor":
+        raise UsageError(
+            f"{file} holds the state of an actor from a factory, which runs only with that "
+            "factory's code. Use berus.evaluate."
+        )
+    return actor_from(saved, seed)
+
+
+def find_policy(path: PathLike, *, last: bool = False) -> Path:
+    place = Path(path).expanduser()
+    names = [LAST_POLICY] if last else [BEST_POLICY, LAST_POLICY]
+    for file in [place / name for name in names] if place.is_dir() else [place]:
+        if file.exists():
+            return file
+    raise UsageError(f"There is no saved policy at {place}. `berus train` writes one.")
+
+
+def write_policy(path: PathLike, saved: Mapping[str, Any]) -> None:
+    write_state(path, _FORMAT, saved)
+
+
+def read_policy(file: Path) -> Any:
+    try:
+        return read_state(file, _FORMAT)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def actor_from(saved: Mapping[str, Any], seed: int) -> PolicyActor:
+    rng = np.random.default_rng(seed)
+    if saved["kind"] == "random":
+        from berus.agents._random import RandomPolicy
+
+        return PolicyActor(RandomPolicy.load(saved, rng), saved["steps"])
+    from berus.agents._traced_policy import TracedPolicy
+
+    return PolicyActor(TracedPolicy.load(saved, rng), saved["steps"])

@@ -1,0 +1,103 @@
+"""Plays episodes without learning, and sums up their returns."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dm_env
+import numpy as np
+import tree
+
+from berus._errors import UsageError
+from berus._layout import named_leaves
+from berus.adders import Adder
+from berus.core import Actor
+from berus.environments._bsuite import stream_seed
+from berus.specs import EnvironmentSpec, make_environment_spec
+from berus.wrappers import StepLimitWrapper
+from berus.wrappers._state import restore_wrappers
+
+DEFAULT_EPISODE_LIMIT = 100_000
+
+Factory = Callable[[int], dm_env.Environment]
+
+
+def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
+    """What a policy depends on, leaf by leaf, in words."""
+    leaves = [
+        *named_leaves(spec.observations, "observation"),
+        *named_leaves(spec.actions, "action"),
+    ]
+    return {
+        path: f"one of {leaf.num_values}" if hasattr(leaf, "num_values") else f"shape {leaf.shape}"
+        for path, leaf in leaves
+    }
+
+
+def check_same_spec(name: str, spec: EnvironmentSpec, trained: Mapping[str, str]) -> None:
+    found = describe_spec(spec)
+    for path in {**trained, **found}:
+        if found.get(path) != trained.get(path):
+            raise UsageError(
+                f"The policy does not fit {name}: {path} is {found.get(path, 'absent')} there, "
+                f"but {trained.get(path, 'absent')} in training."
+            )
+
+
+def held_out(
+    factory: Factory, seed: int, purpose: str, wrapper_states: Sequence[Any]
+) -> dm_env.Environment:
+    """An environment on a seed that training never uses, with training's normalisers, frozen."""
+    environment = factory(stream_seed(seed, "held out", purpose))
+    try:
+        restore_wrappers(environment, list(wrapper_states), evaluation=True)
+    except BaseException:
+        environment.close()
+        raise
+    return environment
+
+
+def play(
+    actor: Actor,
+    environment: dm_env.Environment,
+    episodes: int,
+    episode_limit: int,
+    recorder: Adder | None = None,
+) -> list[tuple[float, int]]:
+    """Each episode's return, summed over any nest, and its length. Closes `environment`."""
+    outcomes = []
+    with contextlib.closing(StepLimitWrapper(environment, episode_limit)) as limited:
+        scalar = make_environment_spec(environment).rewards
+        scalar = not tree.is_nested(scalar) and not scalar.shape
+        for _ in range(episodes):
+            timestep, total, length = limited.reset(), 0.0, 0
+            actor.observe_first(timestep)
+            if recorder is not None:
+                recorder.add_first(timestep)
+            while not timestep.last():
+                action = actor.select_action(timestep.observation)
+                timestep = limited.step(action)
+                actor.observe(action, timestep)
+                if recorder is not None:
+                    recorder.add(action, timestep)
+                total += float(timestep.reward) if scalar else total_of(timestep.reward)
+                length += 1
+            outcomes.append((total, length))
+    return outcomes
+
+
+def total_of(reward: Any) -> float:
+    return float(sum(np.sum(leaf) for leaf in tree.flatten(reward)))
+
+
+def summary(outcomes: Sequence[tuple[float, int]]) -> dict[str, Any]:
+    returns, lengths = zip(*outcomes, strict=True)
+    return {
+        "mean_return": statistics.fmean(returns),
+        "std_return": float(np.std(returns)),
+        "min_return": min(returns),
+        "max_return": max(returns),
+        "mean_length": statistics.fmean(lengths),
+        "episodes": len(returns),
+    }

@@ -1,0 +1,192 @@
+"""Trains an agent in an environment, and resumes where an earlier run stopped."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from berus._config import Count, Natural, Positive, checked
+from berus._errors import UsageError
+from berus._files import PathLike
+from berus._runtime import silence_tensorflow
+from berus.agents._checkpoint import Checkpoint
+from berus.environments import VectorEnvironment
+from berus.environments._bsuite import stream_seed
+from berus.environments._source import EnvironmentSource
+from berus.experiments import _training_folder
+from berus.experiments._agents import AgentLike, AgentSource
+from berus.experiments._evaluation import DEFAULT_EPISODE_LIMIT, check_same_spec, describe_spec
+from berus.experiments._lock import FolderLock
+from berus.experiments._progress import TrainingProgress
+from berus.experiments._trainee import Trainee, make_trainee
+from berus.experiments._training import EvaluationPlan, Training
+from berus.experiments._training_folder import TrainingRecord, checkpoint_folder
+from berus.experiments._versions import versions
+from berus.loops import EnvLoopObserver
+from berus.replay import check_backend
+from berus.specs import make_environment_spec
+
+EnvironmentLike = str | Callable[..., Any]
+
+
+def train(
+    agent: AgentLike,
+    environment: EnvironmentLike,
+    *,
+    out: PathLike,
+    steps: int,
+    seed: int = 0,
+    config: Mapping[str, Any] | None = None,
+    envs: int = 1,
+    subprocess: bool = False,
+    replay: str = "embedded",
+    eval_sets: Mapping[str, EnvironmentLike | Sequence[EnvironmentLike]] | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
+    eval_episode_limit: int = DEFAULT_EPISODE_LIMIT,
+    checkpoint_seconds: float = 120,
+    init_from: PathLike | None = None,
+    observers: Callable[[], Sequence[EnvLoopObserver]] | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Trains `agent` until the run in `out` has had `steps` environment steps.
+
+    Args:
+        agent: a built-in name, "file.py:factory", "module:factory", a factory or a definition.
+        environment: a name such as "gym:CartPole-v1", or a factory that takes a seed.
+        out: the folder of the run. A run that is there resumes.
+        steps: the total over all environments and all earlier calls.
+        seed: fixes the run.
+        config: options for a definition, or keywords for a factory.
+        envs: the number of environments that are stepped side by side.
+        subprocess: give each of them a process of its own. The results are the same.
+        replay: a definition's back end, "embedded" or "reverb".
+        eval_sets: named sets of environments to evaluate on; the first picks the best policy.
+            The default is `environment` on a held-out seed.
+        eval_every: steps between evaluations: by default a tenth of `steps`, and 0 for none.
+        eval_episodes: episodes in each environment of each set.
+        eval_episode_limit: steps after which an evaluation episode is cut short.
+        checkpoint_seconds: the time between checkpoints. One is also written at the end.
+        init_from: the folder of another run, whose latest weights a new run starts from.
+        observers: makes the observers of one environment, whose metrics join the episode log.
+        force: if the run in `out` differs or is damaged, delete it and start again.
+        progress: show progress on standard error.
+
+    Returns:
+        "steps", "episodes", "recent_return" over the last 100 training episodes, the latest
+        "evaluation" of each set, and the "steps" and "mean_return" of the "best" policy.
+
+    Raises:
+        UsageError: for a mistake in the arguments, or a damaged checkpoint.
+        FloatingPointError: if a loss is not finite. The last good checkpoint is kept.
+    """
+    silence_tensorflow()
+    check_backend(replay)
+    folder, steps = Path(out).expanduser(), checked("steps", steps, Count)
+    seed, envs = checked("seed", seed, Natural), checked("envs", envs, Count)
+    checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Positive)
+    subprocess = checked("subprocess", subprocess, bool)
+    if not isinstance(init_from, str | os.PathLike | None):
+        raise UsageError(f"init_from is {init_from!r}, but it must be the folder of a run.")
+    source, world = AgentSource.of(agent, replay), EnvironmentSource.of(environment)
+    plan = EvaluationPlan(
+        sets=_sets(eval_sets) if eval_sets else {"held_out": [world]},
+        every=-(-steps // 10) if eval_every is None else checked("eval_every", eval_every, Natural),
+        episodes=checked("eval_episodes", eval_episodes, Count),
+        episode_limit=checked("eval_episode_limit", eval_episode_limit, Count),
+        seed=seed,
+    )
+    spec = _checked_spec(world, plan)
+    options = dict(config or {})
+    description = source.describe([options])
+    record = TrainingRecord(
+        agent=source.name,
+        agent_digest=None if source.code is None else source.code.own_digest(),
+        environment=world.name,
+        environment_digest=world.digest(),
+        config=description.configs[0],
+        seed=seed,
+        envs=envs,
+        replay=replay,
+        versions=versions(replay),
+    )
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(FolderLock(folder))
+        agent_seed = stream_seed(seed, "training", "agent")
+        make = functools.partial(make_trainee, source, spec, options, agent_seed, envs)
+        trainee, checkpoint = _resume(folder, record, make, force) or (make(None), None)
+        stack.callback(trainee.close)
+        if eval_sets and not trainee.saveable:
+            raise UsageError(f"To be evaluated, {source.name} needs save() and restore(state).")
+
+        # An environment's state cannot be saved, so a resumed run starts new episodes.
+        start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
+        world_seed = stream_seed(seed, "training", f"environments from {start}")
+        environments = VectorEnvironment(world, envs, seed=world_seed, subprocess=subprocess)
+        training = Training(
+            folder,
+            f"{source.name} on {world.name}",
+            trainee,
+            stack.enter_context(environments),
+            plan if trainee.saveable else dataclasses.replace(plan, every=0),
+            stack.enter_context(TrainingProgress(progress)),
+        )
+        if checkpoint is not None:
+            training.resume(checkpoint)
+        else:
+            if init_from is not None:
+                training.start_from(
+                    Checkpoint.read(checkpoint_folder(Path(init_from).expanduser()))
+                )
+            _training_folder.clear(folder)
+            training.write_checkpoint()
+            record.write(folder)
+        return training.run(steps, checkpoint_seconds, observers)
+
+
+def _sets(given: Mapping[str, Any]) -> dict[str, list[EnvironmentSource]]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"eval_sets is {given!r}, but it must map names to environments.")
+    sets = {}
+    for name, members in given.items():
+        listed = members if isinstance(members, list | tuple) else [members]
+        if not listed:
+            raise UsageError(f"The evaluation set {name!r} has no environments.")
+        sets[str(name)] = [EnvironmentSource.of(member) for member in listed]
+    return sets
+
+
+def _checked_spec(world: EnvironmentSource, plan: EvaluationPlan) -> Any:
+    """The spec of `world`. A set that does not fit it is refused now, not after hours."""
+    with contextlib.closing(world(0)) as environment:
+        spec = make_environment_spec(environment)
+    for source in (source for members in plan.sets.values() for source in members):
+        if source is not world:
+            with contextlib.closing(source(0)) as environment:
+                check_same_spec(
+                    source.name, make_environment_spec(environment), describe_spec(spec)
+                )
+    return spec
+
+
+def _resume(
+    folder: Path, record: TrainingRecord, make: Callable[[Checkpoint], Trainee], force: bool
+) -> tuple[Trainee, Checkpoint] | None:
+    """The agent as the run in `folder` left it, or None if a new run is to start."""
+    try:
+        checkpoint = _training_folder.find_checkpoint(folder, record)
+        return None if checkpoint is None else (make(checkpoint), checkpoint)
+    except UsageError as error:
+        if force:
+            return None
+        if "--force" in str(error):
+            raise
+        raise UsageError(
+            f"Cannot resume {folder}: {error}\nNothing there was changed. Put the file back from "
+            "a copy, choose another --out, or add --force to delete the run and start again."
+        ) from None

@@ -187,8 +187,8 @@ def test_normalisers_are_saved_and_frozen_for_evaluation(tmp_path):
 
     train(environment=factory, out=tmp_path, steps=400)
     assert train(environment=factory, out=tmp_path)["best"]["mean_return"] == 100
-    [moments] = seen().values()
-    assert moments["weight"] == 900  # Three observations an episode, and none from evaluation.
+    [weight] = [value for name, value in seen().items() if name.endswith("weight")]
+    assert weight == 900  # Three observations an episode, and none from evaluation.
     assert berus.evaluate(tmp_path, environment=factory)["returns"] == [100] * 10
 
 

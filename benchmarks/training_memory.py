@@ -1,0 +1,40 @@
+"""Peak memory of `berus train`, and of a run ten times as long, both with a full table.
+
+    python benchmarks/training_memory.py [--steps 30000]
+
+Both evaluate every 3,000 steps and write a checkpoint every 5 seconds.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+
+from berus._runtime import single_thread_environment
+
+
+def peak_mib(steps: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        words = f"train dqn bsuite:catch/0 --steps {steps} --eval-every 3000 --checkpoint-seconds 5"
+        process = subprocess.Popen(
+            [sys.executable, "-m", "berus", *words.split(), "--quiet", "--out", folder],
+            env={**os.environ, **single_thread_environment()},
+            stdout=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The run failed.")
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--steps", type=int, default=30_000)
+    steps = parser.parse_args().steps
+    for length in (steps, 10 * steps):
+        print(f"{length:9,} steps: {peak_mib(length):.0f} MiB at most", flush=True)
+
+
+if __name__ == "__main__":
+    main()

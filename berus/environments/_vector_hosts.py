@@ -8,7 +8,7 @@ import dm_env
 
 from berus._errors import UsageError
 from berus.types import NestedArray
-from berus.wrappers._leaves import snapshot
+from berus.wrappers._leaves import IMMUTABLE, snapshot
 
 Factory = Callable[[int], dm_env.Environment]
 
@@ -54,10 +54,12 @@ class InProcess:
         return [_copy(self._environments[index].reset()) for index in indices]
 
     def step(self, actions: Sequence[NestedArray]) -> list[dm_env.TimeStep]:
-        return [
-            _copy(environment.step(snapshot(actions[index])))
-            for index, environment in enumerate(self._environments)
-        ]
+        timesteps = []
+        for index, environment in enumerate(self._environments):
+            action = actions[index]
+            timestep = environment.step(action if type(action) in IMMUTABLE else snapshot(action))
+            timesteps.append(_copy(timestep))
+        return timesteps
 
     def call(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         pairs = zip(self._environments, arguments, strict=True)
@@ -87,5 +89,7 @@ def close_environment(environment: dm_env.Environment) -> None:
 
 def _copy(timestep: dm_env.TimeStep) -> dm_env.TimeStep:
     step_type, reward, discount, observation = timestep
-    parts = step_type, snapshot(reward), snapshot(discount), snapshot(observation)
-    return tuple.__new__(dm_env.TimeStep, parts)
+    if type(reward) not in IMMUTABLE or type(discount) not in IMMUTABLE:
+        reward, discount = snapshot(reward), snapshot(discount)
+    # Every step of training comes through here, and TimeStep's own constructor is slower.
+    return tuple.__new__(dm_env.TimeStep, (step_type, reward, discount, snapshot(observation)))

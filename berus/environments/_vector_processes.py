@@ -45,7 +45,9 @@ class Subprocesses:
             on_error.callback(self.abandon)
             for inbox in self._inboxes:
                 self._workers.append(Worker(main, inbox.put, _echo))
-            self._ask("make", {index: (code, seed) for index, seed in enumerate(seeds)})
+            paths = self._ask("make", {index: (code, seed) for index, seed in enumerate(seeds)})
+            # A factory that loads a file adds its folder, and observations may use its classes.
+            sys.path += [folder for folder in paths[0] if folder not in sys.path]
             on_error.pop_all()
 
     def environment(self, index: int) -> "_StandIn":
@@ -170,8 +172,9 @@ class _Resident:
     def __init__(self) -> None:
         self._environment: Any = None
 
-    def make(self, factory: UserCode, seed: int) -> None:
+    def make(self, factory: UserCode, seed: int) -> list[str]:
         self._environment = make_environment(factory.load(), seed)
+        return sys.path
 
     def reset(self) -> dm_env.TimeStep:
         return self._environment.reset()

@@ -42,7 +42,7 @@ class EnvInfoObserver:
     def observe(
         self, env: dm_env.Environment, timestep: dm_env.TimeStep, action: NestedArray
     ) -> None:
-        info = getattr(env, "get_info", dict)() or {}
+        info: Mapping[str, Any] = getattr(env, "get_info", dict)() or {}
         for name, value in info.items():
             number = value.item() if isinstance(value, np.generic) else value
             if isinstance(number, numbers.Real):

@@ -2,7 +2,7 @@
 
 import collections
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from dm_env import specs
 
 from berus.types import NestedArray, NestedSpec
 
-_IMMUTABLE = frozenset({type(None), *np.ScalarType} - {memoryview, np.void})
+IMMUTABLE = frozenset({type(None), *np.ScalarType} - {memoryview, np.void})
 
 
 def leaves_for(spec: NestedSpec, value: NestedArray) -> list[Any]:
@@ -19,6 +19,8 @@ def leaves_for(spec: NestedSpec, value: NestedArray) -> list[Any]:
 
     One number stands for every leaf, as the discount of `dm_env.termination` does.
     """
+    if isinstance(spec, specs.Array):
+        return [value]
     if tree.is_nested(spec) and not tree.is_nested(value):
         return [np.full(leaf.shape, value) for leaf in tree.flatten(spec)]
     return list(tree.flatten_up_to(spec, value, check_types=False))
@@ -35,12 +37,23 @@ def map_leaves(
     return tree.unflatten_as(spec, list(map(function, tree.flatten(spec), leaves_for(spec, value))))
 
 
+def as_spec(spec: NestedSpec, leaves: Iterable[Any]) -> NestedArray:
+    """Copies of `leaves` in the structure and the dtypes of `spec`."""
+    pairs = zip(leaves, tree.flatten(spec), strict=True)
+    return tree.unflatten_as(spec, [np.array(value, leaf.dtype)[()] for value, leaf in pairs])
+
+
+def float_dtype(spec: specs.Array) -> Any:
+    """The dtype of `spec` if it holds fractions, or else float64."""
+    return spec.dtype if spec.dtype.kind == "f" else np.dtype(np.float64)
+
+
 def snapshot(value: NestedArray) -> NestedArray:
     """A copy that later changes to `value` do not reach. Quick for arrays, numbers and dicts."""
     kind = type(value)
     if kind is np.ndarray:
         return value.copy()
-    if kind in _IMMUTABLE:
+    if kind in IMMUTABLE:
         return value
     if kind in (dict, collections.OrderedDict):
         return kind({key: snapshot(part) for key, part in value.items()})

@@ -1,6 +1,8 @@
-"""bsuite's two ways to disturb a reward, for rewards of any structure."""
+"""Wrappers that change each reward on its own, for rewards of any structure."""
 
 import abc
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import dm_env
@@ -9,9 +11,12 @@ import tree
 from dm_env import specs
 
 from berus._config import NonNegative, checked
+from berus._errors import UsageError
+from berus.core import Saveable
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers._base import EnvironmentWrapper
-from berus.wrappers._leaves import map_leaves
+from berus.wrappers._leaves import float_dtype, map_leaves
+from berus.wrappers._state import RandomStream
 
 
 class _RewardWrapper(EnvironmentWrapper):
@@ -26,8 +31,10 @@ class _RewardWrapper(EnvironmentWrapper):
         """The new value of a leaf whose new spec is `spec`."""
 
     def _change_spec(self, spec: specs.Array) -> specs.Array:
-        dtype = spec.dtype if spec.dtype.kind == "f" else np.float64
-        return specs.Array(spec.shape, dtype, spec.name)
+        return specs.Array(spec.shape, float_dtype(spec), spec.name)
+
+    def _bounded(self, spec: specs.Array, low: Any, high: Any) -> specs.BoundedArray:
+        return specs.BoundedArray(spec.shape, float_dtype(spec), low, high, spec.name)
 
     def step(self, action: NestedArray) -> dm_env.TimeStep:
         timestep = self._environment.step(action)
@@ -40,16 +47,33 @@ class _RewardWrapper(EnvironmentWrapper):
         return self._reward_spec
 
 
-class RewardNoise(_RewardWrapper):
+class _RandomRewardWrapper(_RewardWrapper, Saveable[Mapping[str, Any]], RandomStream):
+    """Owns a generator, whose state is all that it saves."""
+
+    _STATE = ("key", "position", "has_gauss", "gauss")
+
+    def __init__(self, env: dm_env.Environment, seed: int | None) -> None:
+        super().__init__(env)
+        # The generator that bsuite uses, so that one seed gives the same noise in both.
+        self._rng = np.random.RandomState(seed)
+
+    def save(self) -> dict[str, Any]:
+        _, *state = self._rng.get_state(legacy=True)
+        return dict(zip(self._STATE, state, strict=True))
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        key, position, has_gauss, gauss = (state[name] for name in self._STATE)
+        self._rng.set_state(("MT19937", key, int(position), int(has_gauss), float(gauss)))
+
+
+class RewardNoise(_RandomRewardWrapper):
     """Adds independent Gaussian noise, of standard deviation `noise_scale`, to every reward."""
 
     def __init__(
         self, env: dm_env.Environment, noise_scale: float, seed: int | None = None
     ) -> None:
         self._noise_scale: float = checked("noise_scale", noise_scale, NonNegative)
-        # The generator that bsuite uses, so that one seed gives the same noise in both.
-        self._rng = np.random.RandomState(seed)
-        super().__init__(env)
+        super().__init__(env, seed)
 
     def _change(self, spec: specs.Array, reward: Any) -> Any:
         noise = self._noise_scale * self._rng.standard_normal(spec.shape or None)
@@ -75,4 +99,58 @@ class RewardScale(_RewardWrapper):
         with np.errstate(over="ignore"):
             ends = self._change(scaled, spec.minimum), self._change(scaled, spec.maximum)
         low, high = ends if self._reward_scale > 0 else ends[::-1]
-        return specs.BoundedArray(spec.shape, scaled.dtype, low, high, spec.name)
+        return self._bounded(spec, low, high)
+
+
+class BernoulliRewardWrapper(_RandomRewardWrapper):
+    """Takes each reward for a probability, and pays 1 with that probability and otherwise 0."""
+
+    def __init__(self, environment: dm_env.Environment, seed: int | None = None) -> None:
+        super().__init__(environment, seed)
+
+    def _change(self, spec: specs.Array, reward: Any) -> Any:
+        chance = np.asarray(reward)
+        outside = ~((chance >= 0) & (chance <= 1))
+        if outside.any():
+            raise UsageError(
+                f"BernoulliRewardWrapper got the reward {chance[outside][0]}, which is not a "
+                "probability. Bring rewards into [0, 1] first, with RewardScale or "
+                "ClipRewardWrapper."
+            )
+        return spec.dtype.type(self._rng.random_sample(spec.shape) < chance)
+
+    def _change_spec(self, spec: specs.Array) -> specs.Array:
+        return self._bounded(spec, 0, 1)
+
+
+class ClipRewardWrapper(_RewardWrapper):
+    """Keeps each reward within [low, high]. None leaves that side open."""
+
+    def __init__(
+        self, environment: dm_env.Environment, low: float | None = -1.0, high: float | None = 1.0
+    ) -> None:
+        self._low: float = -math.inf if low in (None, -math.inf) else checked("low", low, float)
+        self._high: float = math.inf if high in (None, math.inf) else checked("high", high, float)
+        if self._low > self._high:
+            raise UsageError(f"low is {low} and high is {high}, but low must not be above high.")
+        super().__init__(environment)
+
+    def _change(self, spec: specs.Array, reward: Any) -> Any:
+        clipped = np.minimum(np.maximum(np.float64(reward), self._low), self._high)
+        return spec.dtype.type(clipped)
+
+    def _change_spec(self, spec: specs.Array) -> specs.Array:
+        return self._bounded(spec, self._low, self._high)
+
+
+class SignRewardWrapper(_RewardWrapper):
+    """Replaces each reward with its sign: -1, 0 or 1."""
+
+    def __init__(self, environment: dm_env.Environment) -> None:
+        super().__init__(environment)
+
+    def _change(self, spec: specs.Array, reward: Any) -> Any:
+        return spec.dtype.type(np.sign(np.float64(reward)))
+
+    def _change_spec(self, spec: specs.Array) -> specs.Array:
+        return self._bounded(spec, -1, 1)

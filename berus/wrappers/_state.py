@@ -1,5 +1,6 @@
 """Carries the state of a chain of wrappers through a checkpoint, or over to an evaluation."""
 
+import abc
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,11 +24,11 @@ class RandomStream:
     """Marks a wrapper whose only state is its generator's. An evaluation keeps its own."""
 
 
-class Adaptive:
+class Adaptive(abc.ABC):
     """A wrapper that learns from what passes through it, and must not during an evaluation."""
 
-    def begin_evaluation(self) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def begin_evaluation(self) -> None: ...
 
 
 def save_wrappers(environment: dm_env.Environment) -> list[WrapperState]:
@@ -38,7 +39,7 @@ def save_wrappers(environment: dm_env.Environment) -> list[WrapperState]:
             _IS_RANDOM: np.array(isinstance(wrapper, RandomStream)),
             **{key: _array(wrapper, key, leaf) for key, leaf in _flat(wrapper.save()).items()},
         }
-        for wrapper in _saveables(environment)
+        for wrapper in saveable_wrappers(environment)
     ]
 
 
@@ -53,7 +54,7 @@ def restore_wrappers(
     With `evaluation`, observation normalisers are frozen and reward normalisers pass rewards on
     unchanged. Wrappers that only draw random numbers are then left alone, and need not match.
     """
-    wrappers = list(_saveables(environment))
+    wrappers = list(saveable_wrappers(environment))
     if evaluation:
         wrappers = [wrapper for wrapper in wrappers if not isinstance(wrapper, RandomStream)]
         states = [state for state in states if not state.get(_IS_RANDOM)]
@@ -70,7 +71,7 @@ def restore_wrappers(
             wrapper.begin_evaluation()
 
 
-def _saveables(environment: dm_env.Environment) -> Iterator[Saveable[Any]]:
+def saveable_wrappers(environment: dm_env.Environment) -> Iterator[Saveable[Any]]:
     while isinstance(environment, EnvironmentWrapper):
         if isinstance(environment, Saveable):
             yield environment
@@ -100,9 +101,10 @@ def _nested(wrapper: Saveable[Any], state: Mapping[str, Any]) -> Any:
     current = wrapper.save()
     leaves = _flat(current)
     if odd := leaves.keys() ^ (state.keys() - {_KIND, _IS_RANDOM}):
+        field = urllib.parse.unquote(min(odd))
         raise UsageError(
             f"The saved state of {type(wrapper).__name__} does not fit this environment: only one "
-            f"of them has {min(odd)}. Use an environment with the same specs and wrappers."
+            f"of them has {field}. Use an environment with the same specs and wrappers."
         )
     arrays = [(np.array(state[key]), type(leaf)) for key, leaf in leaves.items()]
     plain = (bool, int, float, str, bytes)

@@ -18,7 +18,7 @@ import pytest
 from dm_env import specs
 
 from berus import UsageError
-from berus.environments import VectorEnvironment
+from berus.environments import VectorEnvironment, load
 
 both_ways = pytest.mark.parametrize("apart", [False, True], ids=["in-process", "subprocess"])
 
@@ -217,3 +217,18 @@ def test_mistakes_are_explained(walk):
         VectorEnvironment(walk, 2).step([0])
     with pytest.raises(UsageError, match="3 arguments for 2"):
         VectorEnvironment(walk, 2).call(print, [1, 2, 3])
+
+
+def test_a_class_that_only_the_worker_has_loaded_reaches_the_caller(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "far_away.py").write_text(
+        "import collections, berus.testing\n"
+        "View = collections.namedtuple('View', 'x')\n"
+        "def make(seed):\n"
+        "    environment = berus.testing.DiscreteEnvironment()\n"
+        "    environment.view = View(3)\n"
+        "    return environment\n"
+    )
+    name = f"{tmp_path}/far_away.py:make"
+    with VectorEnvironment(lambda seed: load(name, seed=seed), 1, subprocess=True) as vector:
+        assert vector[0].view.x == 3

@@ -61,12 +61,42 @@ WRAPPERS = [
     functools.partial(wrappers.RewardScale, reward_scale=0.3),
     functools.partial(wrappers.RewardScale, reward_scale=-7),
     functools.partial(wrappers.RewardScale, reward_scale=0),
+    functools.partial(wrappers.ClipRewardWrapper, low=-0.1, high=0.3),
+    wrappers.SignRewardWrapper,
+    lambda env: wrappers.BernoulliRewardWrapper(wrappers.ClipRewardWrapper(env, 0.3, 0.9), seed=0),
+    wrappers.CanonicalSpecWrapper,
+    *(functools.partial(wrappers.StepLimitWrapper, step_limit=n) for n in (None, 1, 3, 4)),
+    *(functools.partial(wrappers.ActionRepeatWrapper, num_repeats=n) for n in (1, 2, 20)),
+    *(
+        functools.partial(wrappers.DelayedRewardWrapper, accumulation_period=n)
+        for n in (1, 2, None)
+    ),
+    wrappers.FrameStackingWrapper,
+    functools.partial(wrappers.FrameStackingWrapper, num_frames=2, flatten=True),
+    wrappers.ObservationActionRewardWrapper,
+    wrappers.ConcatObservationWrapper,
+    wrappers.NormalizeObservationWrapper,
+    functools.partial(wrappers.NormalizeObservationWrapper, decay=0.9, clip=0.1),
+    wrappers.NormalizeRewardWrapper,
 ]
 
 
 @pytest.mark.parametrize("make", [catch.Catch, Nested])
 @pytest.mark.parametrize("wrap", WRAPPERS)
 def test_wrappers_keep_the_dm_env_contract(wrap, make):
+    check_contract(wrap, make)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_deep_chain_keeps_it_too(order):
+    check_contract(functools.partial(wrappers.wrap_all, wrappers=WRAPPERS[::order]), Nested)
+
+
+def test_video_keeps_it_too(tmp_path):
+    check_contract(lambda env: wrappers.VideoWrapper(env, tmp_path, record_every=2), catch.Catch)
+
+
+def check_contract(wrap, make):
     class Contract(test_utils.EnvironmentTestMixin, unittest.TestCase):
         def make_object_under_test(self):
             return wrap(make())

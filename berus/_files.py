@@ -143,7 +143,7 @@ def _write_array(member: IO[bytes], value: Any) -> None:
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
-    """An array that owns its memory.
+    """An array that, if it was saved in C order, owns its memory and can grow in place.
 
     `np.load` believes a damaged header, and then stops short of the member's checksum.
     """
@@ -156,12 +156,14 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
         size = archive.getinfo(name).file_size - member.tell()
         if dtype.hasobject or math.prod(shape) * dtype.itemsize != size:
             raise ValueError(f"the header of {name} does not fit its contents")
-        array = np.empty(shape, dtype, "F" if by_column else "C")
-        memory = array.reshape(-1, order="A").view(np.uint8)
+        # NumPy asks for huge pages in a new array, and then growing it in place takes a copy.
+        array = np.empty(0, dtype)
+        array.resize(shape[::-1] if by_column else shape, refcheck=False)
+        memory = array.reshape(-1).view(np.uint8)
         for start in range(0, size, _PIECE_BYTES):
             piece = memory[start : start + _PIECE_BYTES]
             piece[:] = np.frombuffer(member.read(len(piece)), np.uint8).reshape(piece.shape)
-    return array
+    return array.T if by_column else array
 
 
 def _by_path(arrays: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

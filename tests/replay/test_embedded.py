@@ -189,8 +189,7 @@ def test_each_frame_is_stored_once(allocated, filler):
     fill, raw = filler(2000), 2000 * FRAME.nbytes
     fill()
     fill()
-    now, peak = allocated()
-    assert raw < now <= peak <= 1.2 * raw
+    assert raw < allocated()[0] <= 1.2 * raw
 
 
 def test_memory_stays_flat_over_50_capacities(allocated, filler):

@@ -12,7 +12,7 @@ from berus.adders import EpisodeRecorder
 from berus.agents._saved_policy import actor_from, find_policy, read_policy
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
-from berus.environments._source import EnvironmentSource
+from berus.environments._source import EnvironmentLike, EnvironmentSource
 from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._evaluation import (
     DEFAULT_EPISODE_LIMIT,
@@ -21,7 +21,6 @@ from berus.experiments._evaluation import (
     play,
     summary,
 )
-from berus.experiments._train import EnvironmentLike
 from berus.experiments._trainee import restored_actor
 from berus.experiments._training_folder import TrainingRecord
 from berus.specs import make_environment_spec

@@ -15,7 +15,7 @@ from berus._runtime import silence_tensorflow
 from berus.agents._checkpoint import Checkpoint
 from berus.environments import VectorEnvironment
 from berus.environments._bsuite import stream_seed
-from berus.environments._source import EnvironmentSource
+from berus.environments._source import EnvironmentLike, EnvironmentSource
 from berus.experiments import _training_folder
 from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._evaluation import DEFAULT_EPISODE_LIMIT, check_same_spec, describe_spec
@@ -27,9 +27,7 @@ from berus.experiments._training_folder import TrainingRecord, checkpoint_folder
 from berus.experiments._versions import versions
 from berus.loops import EnvLoopObserver
 from berus.replay import check_backend
-from berus.specs import make_environment_spec
-
-EnvironmentLike = str | Callable[..., Any]
+from berus.specs import EnvironmentSpec, make_environment_spec
 
 
 def train(
@@ -140,12 +138,10 @@ def train(
             training.resume(checkpoint)
         else:
             if init_from is not None:
-                training.start_from(
-                    Checkpoint.read(checkpoint_folder(Path(init_from).expanduser()))
-                )
-            _training_folder.clear(folder)
-            training.write_checkpoint()
-            record.write(folder)
+                other = checkpoint_folder(Path(init_from).expanduser())
+                training.start_from(Checkpoint.read(other))
+            with _training_folder.starting(folder, record):
+                training.write_checkpoint()
         return training.run(steps, checkpoint_seconds, observers)
 
 
@@ -161,7 +157,7 @@ def _sets(given: Mapping[str, Any]) -> dict[str, list[EnvironmentSource]]:
     return sets
 
 
-def _checked_spec(world: EnvironmentSource, plan: EvaluationPlan) -> Any:
+def _checked_spec(world: EnvironmentSource, plan: EvaluationPlan) -> EnvironmentSpec:
     """The spec of `world`. A set that does not fit it is refused now, not after hours."""
     with contextlib.closing(world(0)) as environment:
         spec = make_environment_spec(environment)

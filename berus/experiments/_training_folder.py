@@ -1,8 +1,10 @@
 """The folder of one training run."""
 
+import contextlib
 import dataclasses
 import shutil
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from berus.experiments._differences import changed_settings, refusal
 
 _FORMAT = Format("berus-training-run", 1)
 _RECORD = "run.json"
+_STARTING = ".starting"
+"""Marks a folder in which a start was cut short, so that nothing there is worth keeping."""
 _OUTPUTS = ("checkpoint", "logs", "tensorboard", "curve.png", BEST_POLICY, LAST_POLICY)
 
 
@@ -80,9 +84,10 @@ def find_checkpoint(folder: Path, record: TrainingRecord) -> Checkpoint | None:
 
     A new run writes its first checkpoint before its record, so a record without one is damage.
     """
+    if (folder / _STARTING).exists():
+        return None
     if not (folder / _RECORD).exists():
-        found = [name for name in _OUTPUTS[1:] if (folder / name).exists()]
-        if found:
+        if found := [name for name in _OUTPUTS if (folder / name).exists()]:
             raise refusal(folder, [f"no {_RECORD} says what wrote {', '.join(found)}"])
         return None
     old = TrainingRecord.read(folder)
@@ -93,11 +98,15 @@ def find_checkpoint(folder: Path, record: TrainingRecord) -> Checkpoint | None:
     return Checkpoint.read(checkpoint_folder(folder))
 
 
-def clear(folder: Path) -> None:
-    """Deletes what training writes, and nothing else."""
-    (folder / _RECORD).unlink(missing_ok=True)
+@contextlib.contextmanager
+def starting(folder: Path, record: TrainingRecord) -> Iterator[None]:
+    """Deletes what training writes, and nothing else. The block writes the first checkpoint."""
+    (folder / _STARTING).touch()
     for path in (folder / name for name in _OUTPUTS):
         if path.is_dir():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+    yield
+    record.write(folder)
+    (folder / _STARTING).unlink()

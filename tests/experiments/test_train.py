@@ -1,10 +1,14 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+import warnings
+from pathlib import Path
+from unittest import mock
 
 import dm_env
 import numpy as np
@@ -15,6 +19,7 @@ import berus
 from berus import adders, replay, wrappers
 from berus.agents._checkpoint import Checkpoint
 from berus.cli import main
+from berus.experiments._training_folder import TrainingRecord
 
 CATCH = "bsuite:catch/0"
 SMALL = {"hidden_sizes": [16], "replay_capacity": 500}
@@ -120,6 +125,39 @@ def test_changed_settings_are_refused_unless_forced(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert train("random", CATCH, out=tmp_path, steps=9, seed=1, force=True)["episodes"] == 1
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "logs"])
+def test_someone_elses_files_are_not_deleted(tmp_path, name):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "precious").touch()
+    with pytest.raises(berus.UsageError, match=f"no run.json says what wrote {name}"):
+        train("random", out=tmp_path)
+    assert (tmp_path / name / "precious").exists()
+
+
+def test_a_start_that_was_cut_short_starts_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingRecord, "write", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            train("random", out=tmp_path)
+    assert train("random", out=tmp_path, steps=4)["episodes"] == 2
+
+
+def test_a_run_stored_in_format_1_opens_whole(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "data/training-v1", tmp_path / "run")
+    episodes = adders.load_episodes(folder / "episodes.npz")
+    assert [len(episode.steps) for episode in episodes] == [9, 9, 9]
+    policy = berus.agents.load_policy(folder)
+    for first, steps in episodes:
+        seen = [first.observation, *(step.next_timestep.observation for step in steps[:-1])]
+        assert list(map(policy, seen)) == [step.action for step in steps]
+    config = {"hidden_sizes": [8], "replay_capacity": 100}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Since .* was begun")  # With other versions, perhaps.
+        assert train(environment=CATCH, out=folder, config=config, steps=198)["episodes"] == 22
+    learner = Checkpoint.read(folder / "checkpoint").state["agent"]["learner"]
+    assert learner["counters"][1] == learner["optimizer-loss"][0] == 96
 
 
 def test_an_edited_environment_file_resumes_with_a_warning(tmp_path):

@@ -15,6 +15,9 @@ from berus.replay._pool import PADDING_ROW, Pool, Reader, Rows
 from berus.replay._selectors import Slots, cells
 from berus.types import NestedArray
 
+_RUNS_AT_ONCE = 256
+"""Overlapping runs, all joined at once, would take a noticeable share of the table's memory."""
+
 
 class Columns:
     """For each slot, one row number per plain column and a run of them per stacked column."""
@@ -113,7 +116,9 @@ class Columns:
                 yield self._rows[slots, position]
         for _, pool, runs in self._stacked:
             if pool is wanted:
-                yield np.frombuffer(b"".join([runs[slot] for slot in slots.tolist()]), np.uint32)
+                for start in range(0, len(slots), _RUNS_AT_ONCE):
+                    some = slots[start : start + _RUNS_AT_ONCE].tolist()
+                    yield np.frombuffer(b"".join([runs[slot] for slot in some]), np.uint32)
 
 
 def _join(runs: list[bytes]) -> tuple[Rows, Rows]:

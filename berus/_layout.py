@@ -22,6 +22,8 @@ MAX_DEPTH = 32
 
 Leaves = Sequence[Any]
 
+_NESTS = (tuple, dict, list, Mapping)  # The abstract class is the slowest to test, so it is last.
+
 
 @dataclasses.dataclass(frozen=True)
 class ArraySpec:
@@ -123,7 +125,7 @@ def tensor_specs(spec: NestedSpec) -> NestedSpec:
 
 
 def is_nest(value: Any) -> bool:
-    return isinstance(value, Mapping | list | tuple)
+    return isinstance(value, _NESTS)
 
 
 def keys_of(nest: Any) -> Sequence[Any]:

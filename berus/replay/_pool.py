@@ -17,7 +17,7 @@ Reader = Callable[[Rows, int], NestedArray]
 """Called like `ndarray.take`, with axis 0."""
 
 PADDING_ROW = 0
-_SPARE_FRACTION = 1 / 20
+_LARGE_ROW_BYTES = 1024
 _SPARE_BYTES = 128 * 1024
 
 
@@ -25,8 +25,8 @@ class Pool:
     """All values with the same leaves, one to a row, for every table and field that has them.
 
     Nothing counts references. When the free rows run out, the pool asks the tables which rows
-    their items refer to and frees the rest, in a few array operations. It then keeps a twentieth
-    spare, so the cost of that is constant per value stored.
+    their items refer to and frees the rest, in a few array operations. It then keeps a small
+    share spare, so the cost of that is constant per value stored.
     """
 
     def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
@@ -39,6 +39,7 @@ class Pool:
         self._times_freed = np.zeros(len(arrays[0]), np.uint32)
         self._stamps = cells(self._times_freed)
         row_bytes = sum(array[0].nbytes for array in arrays)
+        self._spare_share = 1 / 40 if row_bytes >= _LARGE_ROW_BYTES else 1 / 20
         self._least_spare = min(_SPARE_BYTES // max(row_bytes, 1), 4096)
 
     @classmethod
@@ -78,7 +79,7 @@ class Pool:
         used = self.in_use()
         self._times_freed += ~used
         live = int(np.count_nonzero(used))
-        wanted = live + count + max(int(live * _SPARE_FRACTION), self._least_spare)
+        wanted = live + count + max(int(live * self._spare_share), self._least_spare)
         if wanted > len(used):
             self._grow(wanted)
             used = np.pad(used, (0, wanted - len(used)))

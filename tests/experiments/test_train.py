@@ -157,7 +157,8 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
         warnings.filterwarnings("ignore", "Since .* was begun")  # With other versions, perhaps.
         assert train(environment=CATCH, out=folder, config=config, steps=198)["episodes"] == 22
     learner = Checkpoint.read(folder / "checkpoint").state["agent"]["learner"]
-    assert learner["counters"][1] == learner["optimizer-loss"][0] == 96
+    [adams_steps] = [value for value in learner["optimizer-loss"] if not value.ndim]
+    assert learner["counters"][1] == adams_steps == 96
 
 
 def test_an_edited_environment_file_resumes_with_a_warning(tmp_path):

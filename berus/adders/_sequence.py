@@ -198,8 +198,7 @@ class SequenceAdder(_RowAdder):
             self._settled = True
 
     def _rows_per_item(self) -> int:
-        continues = self._end_of_episode_behavior is EndBehavior.CONTINUE
-        return min(self._length, self._period) if continues else 1
+        return min(self._length, self._period)
 
 
 class EpisodeAdder(_RowAdder):

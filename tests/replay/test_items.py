@@ -192,3 +192,14 @@ def test_a_table_too_large_for_the_machine_is_refused_with_its_size(make, play):
         play(adders.NStepTransitionAdder(replay, 1, 1.0), 0, 1, lambda _: np.zeros(10**7, "u1"))
     play(adders.NStepTransitionAdder(replay, 1, 1.0), 0, 1)
     assert replay.size() == 1
+
+
+def test_a_table_of_sequences_is_sized_by_their_period(make, play):
+    def frame(_):
+        return np.zeros(1000, "u1")
+
+    replay = make(Table(max_size=10**6))
+    with pytest.raises(UsageError, match=r"at least 10,\d{3}\.\d GB"):
+        play(adders.SequenceAdder(replay, 20_000, 10_000), 0, 1, frame)
+    play(adders.SequenceAdder(replay, 4, 1), 0, 1, frame)
+    assert replay.size() == 1

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from pathlib import Path
 
 import dm_env
 import numpy as np
@@ -22,7 +23,8 @@ class EpisodeRecorder(EpisodeAdder):
     """An adder that keeps finished episodes in memory, and writes them to `path` on `close`."""
 
     def __init__(self, path: PathLike) -> None:
-        self._path = path
+        self._path = Path(path).expanduser().absolute()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         self._episodes = ItemList()
         super().__init__(self._episodes, sys.maxsize)
 
@@ -40,7 +42,7 @@ class EpisodeRecorder(EpisodeAdder):
 def load_episodes(path: PathLike) -> list[Episode]:
     """The episodes that an `EpisodeRecorder` wrote. `episode.feed(adder)` puts one in a table."""
     try:
-        content, arrays = _FORMAT.read_archive(path)
+        content, arrays = _FORMAT.read_archive(Path(path).expanduser())
     except ValueError as error:
         raise UsageError(str(error)) from None
     rows = map(unpacker(spec_from_json(content["row"])), zip(*arrays.values(), strict=True))

@@ -11,6 +11,8 @@ import tree
 from berus._config import Count, Natural, checked, make_config
 from berus._errors import UsageError
 from berus._files import PathLike
+from berus._runtime import silence_tensorflow
+from berus.adders import Adder
 from berus.agents._checkpoint import Checkpoint, write_checkpoint
 from berus.agents._definition import AgentDefinition
 from berus.agents._experience import ReplayStore
@@ -49,6 +51,7 @@ def make_agent(
         num_environments: Above 1, the agent is for a `VectorLoop` over that many.
         restore: A folder that `save_checkpoint` wrote, for the same definition and config.
     """
+    silence_tensorflow()
     kind = load_definition(definition) if isinstance(definition, str) else definition
     if not inspect.isclass(kind) or not issubclass(kind, AgentDefinition):
         raise UsageError(f"{definition!r} is neither an agent's name nor an AgentDefinition class.")
@@ -91,18 +94,25 @@ class DefinedAgent(Actor, VectorActor):
         self._evaluation_policy: Policy | None = None
         self._store: ReplayStore | None = None
         self._learner: CompiledLearner | None = None
-        self._adders = []
+        self._adders: list[Adder] = []
         if (plan := self.definition.experience()) is not None:
-            from berus.agents import _learner
+            from berus.agents import _learner, _variables
 
             needed = self._policy.variables()
             self._learner = _learner.CompiledLearner(
                 self.definition, plan.signature, learning, needed
             )
+            trained = [v for objective in self._learner.objectives for v in objective.variables]
+            _variables.require_attributes(self.definition, [*needed, *trained])
             self._store = ReplayStore(plan, backend, sampling, checkpoint and checkpoint.replay)
-            self._adders = [self._store.make_adder() for _ in range(count)]
-        if checkpoint is not None:
-            self._restore(checkpoint.state["agent"])
+        try:
+            if self._store is not None:
+                self._adders = [self._store.make_adder() for _ in range(count)]
+            if checkpoint is not None:
+                self._restore(checkpoint.state["agent"])
+        except BaseException:
+            self.close()
+            raise
 
     def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
         if len(observations) != self._count:
@@ -204,7 +214,8 @@ class DefinedAgent(Actor, VectorActor):
 
 def _single_precision(spec: EnvironmentSpec) -> EnvironmentSpec:
     def narrowed(leaf: Any) -> Any:
-        return leaf.replace(dtype=np.float32) if leaf.dtype == np.float64 else leaf
+        with np.errstate(over="ignore"):  # A bound beyond float32 becomes infinite.
+            return leaf.replace(dtype=np.float32) if leaf.dtype == np.float64 else leaf
 
     def floats(leaf: Any) -> Any:
         return Array(leaf.shape, np.float32, leaf.name)

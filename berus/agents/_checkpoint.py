@@ -19,10 +19,10 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def read(cls, directory: PathLike) -> "Checkpoint":
-        folder = Path(directory)
+        folder = Path(directory).expanduser()
         try:
             state = read_state(folder / _STATE, _FORMAT)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             raise UsageError(f"{folder / _STATE} is missing.") from None
         except ValueError as error:
             raise UsageError(str(error)) from None
@@ -32,7 +32,7 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: Replay | None) -> None:
     """Renaming the state file is the one moment at which the new checkpoint replaces the old."""
-    folder = Path(directory)
+    folder = Path(directory).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     name = None
     if replay is not None:

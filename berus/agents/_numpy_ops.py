@@ -142,6 +142,7 @@ _PLAIN: dict[str, Op] = {
     "Elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, _ZERO))),
     "Equal": np.equal,
     "Erf": scipy.special.erf,
+    "Erfc": scipy.special.erfc,
     "Exp": np.exp,
     "ExpandDims": np.expand_dims,
     "Fill": np.full,

@@ -9,6 +9,7 @@ import numpy as np
 
 from berus._errors import UsageError
 from berus._files import Format, PathLike
+from berus._runtime import silence_tensorflow
 from berus._state import read_state, write_state
 from berus.agents._policy import Policy
 from berus.core import Actor
@@ -49,6 +50,7 @@ def load_policy(path: PathLike, *, seed: int = 0) -> PolicyActor:
 
     The file holds a TensorFlow graph, which is a program: load only files that you trust.
     """
+    silence_tensorflow()
     file = find_policy(path)
     saved = read_policy(file)
     if saved["kind"] == "actor":
@@ -69,7 +71,9 @@ def find_policy(path: PathLike, *, last: bool = False) -> Path:
 
 
 def write_policy(path: PathLike, saved: Mapping[str, Any]) -> None:
-    write_state(path, _FORMAT, saved)
+    file = Path(path).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_state(file, _FORMAT, saved)
 
 
 def read_policy(file: Path) -> Any:

@@ -31,6 +31,16 @@ def attribute_variables(definition: object) -> Groups:
     return {name: variables for name, variables in found.items() if variables}
 
 
+def require_attributes(definition: object, variables: Sequence[Any]) -> None:
+    """A checkpoint would leave out, without a word, any variable that no attribute leads to."""
+    saved = {id(v) for group in attribute_variables(definition).values() for v in group}
+    if lost := [variable.name for variable in variables if id(variable) not in saved]:
+        raise UsageError(
+            f"{type(definition).__name__} uses the variable {lost[0]}, which a checkpoint would "
+            "miss. Keep it, or the Sonnet module that owns it, in an attribute of the definition."
+        )
+
+
 def read(groups: Groups) -> Groups:
     values = {name: [np.asarray(v.numpy()) for v in group] for name, group in groups.items()}
     for name, group in values.items():

@@ -19,17 +19,22 @@ def read_config_file(path: str) -> dict[str, Any]:
     try:
         with Path(path).expanduser().open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
-        if len(content) > _MAX_BYTES:
-            raise UsageError(f"{path} is over {_MAX_BYTES // 1024} KiB, the limit for --config.")
-        values = tomllib.loads(content.decode("utf-8-sig"))
+        values = tomllib.loads(content.decode("utf-8-sig")) if len(content) <= _MAX_BYTES else None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(
             f"{path} is not UTF-8 text, which TOML must be. Save it as UTF-8."
         ) from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply.") from None
-    return {key.replace("-", "_"): value for key, value in values.items()}
+    if values is None:
+        raise UsageError(f"{path} is over {_MAX_BYTES // 1024} KiB, the limit for --config.")
+    options: dict[str, Any] = {}
+    for key, value in values.items():
+        if (name := key.replace("-", "_")) in options:
+            raise UsageError(f"{path} sets {name} twice. Keep one.")
+        options[name] = value
+    return options

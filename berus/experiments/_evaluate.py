@@ -1,6 +1,7 @@
 """Plays the policy of a training run."""
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._evaluation import (
     DEFAULT_EPISODE_LIMIT,
     check_same_spec,
+    global_generators_kept,
     held_out,
     play,
     summary,
@@ -62,19 +64,18 @@ def evaluate(
     recorder = None if record is None else EpisodeRecorder(_new_file(record))
     source = EnvironmentSource.of(environment or _named("environment", run.environment))
     actor_seed = stream_seed(seed, "test", "agent")
-    with contextlib.ExitStack() as stack:
+    with global_generators_kept(), contextlib.ExitStack() as stack:
         world = stack.enter_context(held_out(source, seed, "test", saved["wrappers"]))
         spec = make_environment_spec(world)
         check_same_spec(source.name, spec, saved["trained_on"])
         actor: Actor
         if saved["kind"] == "actor":
             factory = AgentSource.of(agent or _named("agent", run.agent))
-            actor = stack.enter_context(
-                restored_actor(lambda: factory.build(spec, run.config, actor_seed), saved["state"])
-            )
+            make = functools.partial(factory.build, spec, run.config, actor_seed, actor_seed)
+            actor = stack.enter_context(restored_actor(make, saved["state"]))
         else:
             actor = actor_from(saved, actor_seed)
-        outcomes = play(actor, world, episodes, episode_limit, recorder)
+        outcomes = play(actor, world, episodes, episode_limit, recorder=recorder)
     if recorder is not None:
         recorder.close()
     returns = [total for total, _ in outcomes]
@@ -94,5 +95,4 @@ def _new_file(path: PathLike) -> Path:
     file = Path(path).expanduser()
     if file.exists():
         raise UsageError(f"{file} already exists. Delete it, or record to another file.")
-    file.parent.mkdir(parents=True, exist_ok=True)
     return file

@@ -1,8 +1,10 @@
 """Plays episodes without learning, and sums up their returns."""
 
 import contextlib
+import random
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dm_env
@@ -14,7 +16,7 @@ from berus._layout import named_leaves
 from berus.adders import Adder
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
-from berus.specs import EnvironmentSpec, make_environment_spec
+from berus.specs import EnvironmentSpec
 from berus.wrappers import StepLimitWrapper
 from berus.wrappers._state import restore_wrappers
 
@@ -45,17 +47,25 @@ def check_same_spec(name: str, spec: EnvironmentSpec, trained: Mapping[str, str]
             )
 
 
+@contextlib.contextmanager
 def held_out(
     factory: Factory, seed: int, purpose: str, wrapper_states: Sequence[Any]
-) -> dm_env.Environment:
+) -> Iterator[dm_env.Environment]:
     """An environment on a seed that training never uses, with training's normalisers, frozen."""
-    environment = factory(stream_seed(seed, "held out", purpose))
-    try:
+    with contextlib.closing(factory(stream_seed(seed, "held out", purpose))) as environment:
         restore_wrappers(environment, list(wrapper_states), evaluation=True)
-    except BaseException:
-        environment.close()
-        raise
-    return environment
+        yield environment
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """Undoes what the block does to the generators that users' code may share with training."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        yield
 
 
 def play(
@@ -63,27 +73,31 @@ def play(
     environment: dm_env.Environment,
     episodes: int,
     episode_limit: int,
+    *,
     recorder: Adder | None = None,
+    stop: Callable[[], bool] = lambda: False,
 ) -> list[tuple[float, int]]:
-    """Each episode's return, summed over any nest, and its length. Closes `environment`."""
-    outcomes = []
-    with contextlib.closing(StepLimitWrapper(environment, episode_limit)) as limited:
-        scalar = make_environment_spec(environment).rewards
-        scalar = not tree.is_nested(scalar) and not scalar.shape
-        for _ in range(episodes):
-            timestep, total, length = limited.reset(), 0.0, 0
-            actor.observe_first(timestep)
+    """Each episode's return, summed over any nest, and its length; fewer once `stop()` is true."""
+    outcomes: list[tuple[float, int]] = []
+    limited = StepLimitWrapper(environment, episode_limit)
+    rewards = environment.reward_spec()
+    scalar = not tree.is_nested(rewards) and not rewards.shape
+    for _ in range(episodes):
+        timestep, total, length = limited.reset(), 0.0, 0
+        actor.observe_first(timestep)
+        if recorder is not None:
+            recorder.add_first(timestep)
+        while not timestep.last():
+            if stop():
+                return outcomes
+            action = actor.select_action(timestep.observation)
+            timestep = limited.step(action)
+            actor.observe(action, timestep)
             if recorder is not None:
-                recorder.add_first(timestep)
-            while not timestep.last():
-                action = actor.select_action(timestep.observation)
-                timestep = limited.step(action)
-                actor.observe(action, timestep)
-                if recorder is not None:
-                    recorder.add(action, timestep)
-                total += float(timestep.reward) if scalar else total_of(timestep.reward)
-                length += 1
-            outcomes.append((total, length))
+                recorder.add(action, timestep)
+            total += float(timestep.reward) if scalar else total_of(timestep.reward)
+            length += 1
+        outcomes.append((total, length))
     return outcomes
 
 

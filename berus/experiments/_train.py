@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._evaluation import DEFAULT_EPISODE_LIMIT, check_same_spec, describe_spec
 from berus.experiments._lock import FolderLock
 from berus.experiments._progress import TrainingProgress
-from berus.experiments._trainee import Trainee, make_trainee
+from berus.experiments._trainee import make_trainee
 from berus.experiments._training import EvaluationPlan, Training
 from berus.experiments._training_folder import TrainingRecord, checkpoint_folder
 from berus.experiments._versions import versions
@@ -111,32 +110,31 @@ def train(
         envs=envs,
         replay=replay,
         versions=versions(replay),
+        init_from=None if init_from is None else str(Path(init_from)),
     )
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(FolderLock(folder))
+    @contextlib.contextmanager
+    def assemble(checkpoint: Checkpoint | None) -> Iterator[Training]:
         agent_seed = stream_seed(seed, "training", "agent")
-        make = functools.partial(make_trainee, source, spec, options, agent_seed, envs)
-        trainee, checkpoint = _resume(folder, record, make, force) or (make(None), None)
-        stack.callback(trainee.close)
-        if eval_sets and not trainee.saveable:
-            raise UsageError(f"To be evaluated, {source.name} needs save() and restore(state).")
+        trainee = make_trainee(source, spec, options, agent_seed, envs, checkpoint)
+        with contextlib.closing(trainee), TrainingProgress(progress) as display:
+            if eval_sets and not trainee.saveable:
+                raise UsageError(f"To be evaluated, {source.name} needs save() and restore(state).")
+            # An environment's state cannot be saved, so a resumed run starts new episodes.
+            start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
+            world_seed = stream_seed(seed, "training", f"environments from {start}")
+            with VectorEnvironment(world, envs, seed=world_seed, subprocess=subprocess) as worlds:
+                title = f"{source.name} on {world.name}"
+                followed = plan if trainee.saveable else dataclasses.replace(plan, every=0)
+                training = Training(folder, title, trainee, worlds, followed, display)
+                if checkpoint is not None:
+                    training.resume(checkpoint)
+                yield training
 
-        # An environment's state cannot be saved, so a resumed run starts new episodes.
-        start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
-        world_seed = stream_seed(seed, "training", f"environments from {start}")
-        environments = VectorEnvironment(world, envs, seed=world_seed, subprocess=subprocess)
-        training = Training(
-            folder,
-            f"{source.name} on {world.name}",
-            trainee,
-            stack.enter_context(environments),
-            plan if trainee.saveable else dataclasses.replace(plan, every=0),
-            stack.enter_context(TrainingProgress(progress)),
-        )
-        if checkpoint is not None:
-            training.resume(checkpoint)
-        else:
+    with FolderLock(folder), contextlib.ExitStack() as stack:
+        training = _resume(folder, record, lambda old: stack.enter_context(assemble(old)), force)
+        if training is None:
+            training = stack.enter_context(assemble(None))
             if init_from is not None:
                 other = checkpoint_folder(Path(init_from).expanduser())
                 training.start_from(Checkpoint.read(other))
@@ -171,12 +169,12 @@ def _checked_spec(world: EnvironmentSource, plan: EvaluationPlan) -> Environment
 
 
 def _resume(
-    folder: Path, record: TrainingRecord, make: Callable[[Checkpoint], Trainee], force: bool
-) -> tuple[Trainee, Checkpoint] | None:
-    """The agent as the run in `folder` left it, or None if a new run is to start."""
+    folder: Path, record: TrainingRecord, make: Callable[[Checkpoint], Training], force: bool
+) -> Training | None:
+    """The run in `folder` as it was left, or None if a new run is to start."""
     try:
         checkpoint = _training_folder.find_checkpoint(folder, record)
-        return None if checkpoint is None else (make(checkpoint), checkpoint)
+        return None if checkpoint is None else make(checkpoint)
     except UsageError as error:
         if force:
             return None

@@ -14,7 +14,13 @@ from berus.agents._saved_policy import BEST_POLICY, LAST_POLICY, read_policy, wr
 from berus.environments import VectorEnvironment
 from berus.environments._bsuite import stream_seed
 from berus.environments._source import EnvironmentSource
-from berus.experiments._evaluation import describe_spec, held_out, play, summary
+from berus.experiments._evaluation import (
+    describe_spec,
+    global_generators_kept,
+    held_out,
+    play,
+    summary,
+)
 from berus.experiments._progress import TrainingProgress
 from berus.experiments._trainee import Trainee
 from berus.experiments._training_folder import checkpoint_folder
@@ -56,7 +62,7 @@ class Training:
         self._display = display
         self._counter = Counter()
         self._latest: dict[str, Any] = {}
-        """The latest evaluation of each set."""
+        """The evaluation of each set, if there was one of the present weights."""
         self._best: dict[str, Any] | None = None
 
     @property
@@ -106,6 +112,10 @@ class Training:
                 )
                 self._display.start(self._steps, total)
                 self._train(loop, logs, total, checkpoint_seconds)
+            elif self._plan.every and not self._latest:  # As after Ctrl-C in the last evaluation.
+                self._evaluate(logs, stop=lambda: False)
+                self.write_checkpoint()
+                logs.plot(self._title, self._steps)
             return {
                 "steps": self._steps,
                 "episodes": self._counter.get_counts().get("episodes", 0),
@@ -125,7 +135,7 @@ class Training:
                 began = time.perf_counter()
                 done = loop.run(num_steps=min(turn, log_at - steps, evaluate_at - steps))
                 seconds = time.perf_counter() - began
-                steps, busy = steps + done, busy + seconds
+                steps, busy, self._latest = steps + done, busy + seconds, {}
                 turn = max(1, min(2 * turn, _LOG_EVERY, int(done * _TURN_SECONDS / seconds)))
                 self._display.advance(steps, logs.recent_return)
                 if steps >= log_at:
@@ -134,7 +144,7 @@ class Training:
                     )
                     logged_steps, busy = steps, 0.0
                 if every and steps >= evaluate_at:
-                    self._evaluate(logs)
+                    self._evaluate(logs, stop=interrupted.is_set)
                 stopping = interrupted.is_set()
                 if stopping or steps >= total or time.monotonic() - saved_at >= period:
                     self.write_checkpoint()
@@ -143,22 +153,27 @@ class Training:
                 if stopping:
                     raise KeyboardInterrupt
 
-    def _evaluate(self, logs: TrainingLogs) -> None:
+    def _evaluate(self, logs: TrainingLogs, stop: Callable[[], bool]) -> None:
         """Every evaluation plays the same held-out seeds, so that their scores can be compared."""
         plan, steps = self._plan, self._steps
         wrappers = self._environments.call(save_wrappers)[0]
-        self._latest = {}
+        outcomes: dict[str, list[tuple[float, int]]] = {name: [] for name in plan.sets}
         for name, sources in plan.sets.items():
-            outcomes = []
             for number, source in enumerate(sources):
                 purpose = f"evaluation {name} {number}"
-                with self._trainee.evaluation_actor(
-                    stream_seed(plan.seed, purpose, "agent")
-                ) as actor:
-                    environment = held_out(source, plan.seed, purpose, wrappers)
-                    outcomes += play(actor, environment, plan.episodes, plan.episode_limit)
-            self._latest[name] = summary(outcomes)
-            logs.write_evaluation(steps, name, self._latest[name])
+                actor_seed = stream_seed(plan.seed, purpose, "agent")
+                with (
+                    global_generators_kept(),
+                    self._trainee.evaluation_actor(actor_seed) as actor,
+                    held_out(source, plan.seed, purpose, wrappers) as world,
+                ):
+                    played = play(actor, world, plan.episodes, plan.episode_limit, stop=stop)
+                if len(played) < plan.episodes:
+                    return
+                outcomes[name] += played
+        self._latest = {name: summary(played) for name, played in outcomes.items()}
+        for name, result in self._latest.items():
+            logs.write_evaluation(steps, name, result)
         scores = (f"{name} {result['mean_return']:.4g}" for name, result in self._latest.items())
         self._display.note(f"step {steps:,}: mean return {', '.join(scores)}")
         name, result = next(iter(self._latest.items()))

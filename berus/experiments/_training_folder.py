@@ -34,6 +34,7 @@ class TrainingRecord:
     envs: int
     replay: str
     versions: dict[str, str]
+    init_from: str | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "TrainingRecord":
@@ -54,13 +55,12 @@ class TrainingRecord:
         for part in ("agent", "environment"):
             was, now = getattr(self, part), getattr(new, part)
             digests = getattr(self, f"{part}_digest"), getattr(new, f"{part}_digest")
-            # The same code is the same thing, by whichever path it is named.
-            if was != now and (digests[0] != digests[1] or None in digests):
+            # The same code with the same options is the same thing, by whichever path it is named.
+            same_code = digests[0] == digests[1] and None not in digests
+            if was != now and not (same_code and was.partition("?")[2] == now.partition("?")[2]):
                 return changed_settings({part: was}, {part: now})
-        before, after = (
-            {"seed": r.seed, "envs": r.envs, "replay": r.replay, **r.config} for r in (self, new)
-        )
-        return changed_settings(before, after)
+        before, after = ({"seed": r.seed, "envs": r.envs, "replay": r.replay} for r in (self, new))
+        return changed_settings(before, after) + changed_settings(self.config, new.config)
 
     def drift_to(self, new: "TrainingRecord") -> list[str]:
         """What deserves only a warning: a fix to one's own code should not cost a long run."""
@@ -93,6 +93,9 @@ def find_checkpoint(folder: Path, record: TrainingRecord) -> Checkpoint | None:
     old = TrainingRecord.read(folder)
     if changes := old.changes_to(record):
         raise refusal(folder, changes)
+    if record.init_from not in (None, old.init_from):
+        message = f"{folder} already holds a run, so --init-from {record.init_from} has no effect."
+        warnings.warn(message, stacklevel=2)
     if drift := old.drift_to(record):
         warnings.warn(f"Since {folder} was begun: {'; '.join(drift)}.", stacklevel=2)
     return Checkpoint.read(checkpoint_folder(folder))

@@ -10,6 +10,7 @@ from tensorflow import Tensor
 
 def select(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]` for each row. [..., A] and [...] give [...]."""
+    index = tf.cast(index, tf.int32)  # one_hot takes only some integer types.
     chosen = tf.one_hot(index, values.shape[-1], on_value=True, off_value=False)
     return tf.reduce_sum(tf.where(chosen, values, tf.zeros_like(values)), axis=-1)
 

@@ -8,6 +8,8 @@ import sonnet as snt
 import tensorflow as tf
 import tree
 
+from berus._errors import UsageError
+from berus._layout import named_leaves
 from berus.types import NestedSpec, NestedTensor
 
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -26,6 +28,14 @@ class ObservationEncoder(snt.Module):
     def __init__(self, spec: NestedSpec, name: str | None = None) -> None:
         super().__init__(name=name)
         self._specs = tuple(tree.flatten(spec))
+        if not self._specs:
+            raise UsageError("A network needs an input, but the observation is an empty nest.")
+        for path, leaf in named_leaves(spec, "observation"):
+            if np.dtype(leaf.dtype).kind not in "biuf":
+                raise UsageError(
+                    f"The default networks take numbers, but {path} has the dtype {leaf.dtype}. "
+                    "Wrap the environment to encode it or to leave it out."
+                )
         self._convolutions = [_convolutions(leaf.shape) for leaf in self._specs]
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:

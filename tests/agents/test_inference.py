@@ -55,7 +55,10 @@ FUNCTIONS = {
         ]
     ),
     "positive": lambda: (
-        lambda x: [f(x * x + 1) for f in (tf.sqrt, tf.math.log, tf.math.log1p, lambda y: y**1.5)]
+        lambda x: [
+            f(x * x + 1)
+            for f in (tf.sqrt, tf.math.log, tf.math.log1p, tf.math.erfc, lambda y: y**1.5)
+        ]
     ),
     "reductions": lambda: (
         lambda x: [

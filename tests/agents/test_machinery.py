@@ -29,6 +29,26 @@ def weights(agent):
     return np.concatenate([v.numpy().ravel() for v in agent.definition.network.variables])
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_unusual_but_valid_specs_are_learned_from():
+    observations = specs.BoundedArray([2], np.float64, -1e308, 1e308)
+    spec = spec_with(specs.DiscreteArray(2, np.int16))._replace(observations=observations)
+    agent = make_agent("dqn", spec, {"min_replay_size": 1, "fused_updates": 1})
+    agent.observe_first(dm_env.restart(np.ones(2)))
+    agent.observe(agent.select_action(np.ones(2)), dm_env.termination(1.0, np.ones(2)))
+    agent.update()
+    assert agent.metrics["loss"] > 0
+
+
+@pytest.mark.parametrize(
+    ("observations", "message"),
+    [({"name": dm_env.specs.StringArray(())}, "name.* has the dtype object"), ({}, "empty nest")],
+)
+def test_observations_without_numbers_are_refused(observations, message):
+    with pytest.raises(berus.UsageError, match=message):
+        make_agent("dqn", DISCRETE._replace(observations=observations))
+
+
 def test_the_seed_fixes_a_run_bit_for_bit(play, corridor):
     def run(seed):
         agent = make_agent("dqn", berus.make_environment_spec(corridor()), seed=seed)

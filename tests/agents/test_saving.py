@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import tensorflow as tf
 import berus
 from berus import _files, _state
 from berus.agents import DQN, Decision, load_policy, make_agent
+from berus.replay._embedded import EmbeddedReplay
 
 CONFIG = {"min_replay_size": 20, "fused_updates": 7, "n_step": 2, "replay_capacity": 50}
 
@@ -89,6 +91,24 @@ def test_nan_weights_do_not_replace_a_good_checkpoint(corridor, tmp_path):
         agent.save_checkpoint(tmp_path)
     restored = make_agent("dqn", spec, restore=tmp_path)
     assert np.isfinite(restored.definition.network.variables[0]).all()
+
+
+def test_a_variable_that_a_checkpoint_would_miss_is_refused(corridor):
+    class Hiding(DQN):
+        def make_network(self):
+            scale = tf.Variable(1.0, name="scale")
+            return snt.Sequential([snt.Linear(2), lambda q: q * scale])
+
+    with pytest.raises(berus.UsageError, match=r"Hiding uses the variable .*scale"):
+        make_agent(Hiding, berus.make_environment_spec(corridor()))
+
+
+def test_a_failed_restore_closes_the_replay(corridor, tmp_path):
+    spec = berus.make_environment_spec(corridor())
+    make_agent("dqn", spec).save_checkpoint(tmp_path)
+    with mock.patch.object(EmbeddedReplay, "close") as close, pytest.raises(berus.UsageError):
+        make_agent("dqn", spec, {"hidden_sizes": [8]}, restore=tmp_path)
+    close.assert_called_once()
 
 
 class Sorted(DQN):

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,7 @@ import berus
 from berus import adders, replay, wrappers
 from berus.agents._checkpoint import Checkpoint
 from berus.cli import main
+from berus.environments._source import EnvironmentSource
 from berus.experiments._training_folder import TrainingRecord
 
 CATCH = "bsuite:catch/0"
@@ -97,6 +99,49 @@ def test_evaluating_does_not_change_training(trained, tmp_path):
     assert not (tmp_path / "best_policy.npz").exists()
 
 
+def test_evaluating_leaves_the_global_generators_alone(tmp_path):
+    class Unseeded(Sign):
+        def step(self, action):
+            return dm_env.termination(np.random.rand() + random.random(), self._draw())
+
+    def returns(every):
+        train(SaveableTally, Unseeded, out=tmp_path / str(every), steps=6, eval_every=every)
+        return [row["episode_return"] for row in rows(tmp_path / str(every), "train")]
+
+    assert returns(2) == returns(0)
+
+
+def test_an_old_evaluation_is_not_passed_off_as_the_latest(tmp_path):
+    assert train("random", out=tmp_path, steps=2)["evaluation"]
+    assert train("random", out=tmp_path, steps=4, eval_every=0)["evaluation"] == {}
+
+
+def test_ctrl_c_cuts_an_evaluation_short_and_the_next_call_makes_it_up(tmp_path):
+    class Interrupting(Sign):
+        def step(self, action):
+            if os.environ.pop("INTERRUPT", None):
+                signal.raise_signal(signal.SIGINT)
+            return super().step(action)
+
+    options = {"out": tmp_path, "steps": 4, "eval_every": 4, "eval_sets": {"a": Interrupting}}
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with mock.patch.dict(os.environ, INTERRUPT="1"), pytest.raises(KeyboardInterrupt):
+        train("random", **options)
+    signal.signal(signal.SIGINT, before)
+    assert rows(tmp_path, "evaluation") == []
+    for _ in range(2):
+        assert train("random", **options)["best"]["steps"] == 4
+    assert [row["episodes"] for row in rows(tmp_path, "evaluation")] == ["10"]
+
+
+def test_evaluation_closes_its_environment_once(trained):
+    environment = Sign(0)
+    with mock.patch.object(Sign, "close") as close:
+        source = EnvironmentSource.of(lambda seed: environment, portable=False)
+        berus.evaluate(trained[0], environment=source)
+    assert close.call_count == 1
+
+
 def test_subprocesses_change_nothing(tmp_path):
     for name in ("here", "there"):
         train(environment=CATCH, out=tmp_path / name, envs=3, subprocess=name == "there", steps=300)
@@ -125,6 +170,32 @@ def test_changed_settings_are_refused_unless_forced(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert train("random", CATCH, out=tmp_path, steps=9, seed=1, force=True)["episodes"] == 1
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_file_may_move_but_its_options_may_not_change(tmp_path):
+    text = "import berus\ndef make(seed, n):\n    return berus.environments.load('bsuite:catch/0')"
+    for name in "ab":
+        (tmp_path / f"{name}.py").write_text(text)
+    train("random", f"{tmp_path}/a.py:make?n=1", out=tmp_path, steps=1)
+    assert train("random", f"{tmp_path}/b.py:make?n=1", out=tmp_path, steps=2)["steps"] == 2
+    with pytest.raises(berus.UsageError, match=r"was .*n=1.*is now .*n=2"):
+        train("random", f"{tmp_path}/a.py:make?n=2", out=tmp_path, steps=3)
+
+
+def test_force_also_replaces_a_run_whose_best_policy_is_damaged(tmp_path):
+    train("random", out=tmp_path, steps=2)
+    (tmp_path / "best_policy.npz").write_bytes(b"PK")
+    with pytest.raises(berus.UsageError, match=r"(?s)best_policy.npz is damaged.*--force"):
+        train("random", out=tmp_path, steps=4)
+    assert train("random", out=tmp_path, steps=1, force=True)["steps"] == 1
+
+
+def test_init_from_says_when_it_has_no_effect(trained, tmp_path):
+    train("random", out=tmp_path, steps=1)
+    with pytest.warns(UserWarning, match="--init-from .* has no effect"):
+        train("random", out=tmp_path, steps=1, init_from=trained[0])
+    with pytest.raises(berus.UsageError, match="is missing"):
+        train("random", out=tmp_path / "new", init_from=trained[0] / "policy.npz")
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "logs"])
@@ -232,7 +303,7 @@ def test_normalisers_are_saved_and_frozen_for_evaluation(tmp_path):
 
 
 def test_recorded_episodes_load_into_a_table(trained, tmp_path):
-    file = tmp_path / "episodes.npz"
+    file = tmp_path / "new/episodes.npz"
     berus.evaluate(trained[0], environment=Sign, episodes=3, record=file)
     tables = replay.make_replay(replay.Table.queue())
     adder = adders.NStepTransitionAdder(tables, 1, 1.0)
@@ -329,8 +400,10 @@ def test_the_command_line_with_a_config_file(tmp_path, capsys):
         (b"#" * 70_000, "over 64 KiB"),
         (b"a = " + b"[" * 9000, "nested too deeply"),
         (b"", "--steps"),
+        (b"eval-every = 1\neval_every = 2", "sets eval_every twice"),
+        (b"steps = " + b"9" * 5000, "not valid TOML"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_mistakes_in_a_config_file(tmp_path, capsys, content, message):
     (tmp_path / "c.toml").write_bytes(content)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, TypeAlias
 
 __all__ = [
+    "OLT",
     "MaskedStep",
     "MonteCarloTransition",
     "NestedArray",
@@ -17,6 +18,14 @@ __all__ = [
 NestedArray: TypeAlias = Any
 NestedSpec: TypeAlias = Any
 NestedTensor: TypeAlias = Any
+
+
+class OLT(NamedTuple):
+    """An observation, which actions may be taken on it, and whether it is the agent's last."""
+
+    observation: NestedArray
+    legal_actions: NestedArray
+    terminal: NestedArray
 
 
 class Transition(NamedTuple):

@@ -1,7 +1,7 @@
 """Assembles a definition into an agent that acts and learns in one process."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dm_env
@@ -12,21 +12,29 @@ from berus._config import Count, Natural, checked, make_config
 from berus._errors import UsageError
 from berus._files import PathLike
 from berus._runtime import silence_tensorflow
-from berus.adders import Adder
 from berus.agents._checkpoint import Checkpoint, write_checkpoint
 from berus.agents._definition import AgentDefinition
-from berus.agents._experience import ReplayStore
+from berus.agents._experience import Queued, Replayed, Rollouts
 from berus.agents._policy import Policy
 from berus.agents._registry import check_spec, load_definition
+from berus.agents._rollout_store import RolloutStore
 from berus.agents._saved_policy import PolicyActor, write_policy
+from berus.agents._store import Store
+from berus.agents._table_stores import QueueStore, ReplayStore
 from berus.core import Actor
 from berus.loops import VectorActor
-from berus.replay import check_backend
+from berus.replay import Replay, Table, check_backend, make_replay
 from berus.specs import Array, EnvironmentSpec
 from berus.types import NestedArray
 
 if TYPE_CHECKING:
     from berus.agents._learner import CompiledLearner
+
+_STORES: dict[type, Callable[..., Store]] = {
+    Replayed: ReplayStore,
+    Queued: QueueStore,
+    Rollouts: RolloutStore,
+}
 
 
 def make_agent(
@@ -80,11 +88,9 @@ class DefinedAgent(Actor, VectorActor):
         weights, acting, sampling, learning = map(
             int, np.random.SeedSequence(seed).generate_state(4)
         )
-        if kind._uses_tensorflow:
-            import tensorflow as tf
-
-            tf.random.set_seed(weights)
+        kind._seed_weights(weights)
         self.definition = kind(_single_precision(spec), config)
+        self.definition.expect_environments(count)
         self.steps = 0
         self.metrics: Mapping[str, float] = {}
         """The mean losses and metrics of the latest updates."""
@@ -92,22 +98,18 @@ class DefinedAgent(Actor, VectorActor):
         self._rng = np.random.default_rng(acting)
         self._policy = self.definition._policy(self._rng, count, evaluation=False)
         self._evaluation_policy: Policy | None = None
-        self._store: ReplayStore | None = None
+        self._store: Store | None = None
         self._learner: CompiledLearner | None = None
-        self._adders: list[Adder] = []
-        if (plan := self.definition.experience()) is not None:
-            from berus.agents import _learner, _variables
+        self._replay: Replay | None = None
 
-            needed = self._policy.variables()
-            self._learner = _learner.CompiledLearner(
-                self.definition, plan.signature, learning, needed
-            )
-            trained = [v for objective in self._learner.objectives for v in objective.variables]
-            _variables.require_attributes(self.definition, [*needed, *trained])
-            self._store = ReplayStore(plan, backend, sampling, checkpoint and checkpoint.replay)
+        def open_replay(tables: Sequence[Table]) -> Replay:
+            self._replay = _opened(tables, backend, sampling, checkpoint)
+            return self._replay
+
         try:
-            if self._store is not None:
-                self._adders = [self._store.make_adder() for _ in range(count)]
+            if (plan := self.definition.experience()) is not None:
+                self._store = _STORES[type(plan)](plan, count, open_replay)
+                self._learner = self._make_learner(self._store, learning)
             if checkpoint is not None:
                 self._restore(checkpoint.state["agent"])
         except BaseException:
@@ -124,13 +126,13 @@ class DefinedAgent(Actor, VectorActor):
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         self._policy.reset(index)
-        if self._adders:
-            self._adders[index].reset()
-            self._adders[index].add_first(timestep)
+        if self._store is not None:
+            self._store.observe_first(index, timestep)
 
     def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        if self._adders:
-            self._adders[index].add(action, next_timestep, self._policy.extras(index))
+        if self._store is not None:
+            self._store.observe(index, action, next_timestep, self._policy.extras(index))
+        self._policy.observe(index, action, next_timestep)
         self.steps += 1
 
     def select_action(self, observation: NestedArray) -> NestedArray:
@@ -145,9 +147,7 @@ class DefinedAgent(Actor, VectorActor):
     def update(self, wait: bool = False) -> None:
         store, learner = self._store, self._learner
         while store is not None and learner is not None and store.due(self.steps):
-            batches = store.draw()
-            self.metrics, priorities, weights = learner.learn(batches.data, batches.weights)
-            store.reprioritize(batches, priorities)
+            self.metrics, _, weights = learner.learn_from(store)
             self._policy.refresh(weights)
 
     def evaluation_actor(self, seed: int = 0) -> PolicyActor:
@@ -164,14 +164,23 @@ class DefinedAgent(Actor, VectorActor):
 
     def close(self) -> None:
         """Stops the Reverb server, if there is one."""
-        if self._store is not None:
-            self._store.replay.close()
+        if self._replay is not None:
+            self._replay.close()
 
     def __enter__(self) -> "DefinedAgent":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _make_learner(self, store: Store, seed: int) -> "CompiledLearner":
+        from berus.agents import _learner, _variables
+
+        needed = self._policy.variables()
+        learner = _learner.CompiledLearner(self.definition, store.signature, seed, needed)
+        trained = [v for objective in learner.objectives for v in objective.variables]
+        _variables.require_attributes(self.definition, [*needed, *trained])
+        return learner
 
     def _export_policy(self) -> dict[str, Any]:
         return {**self._evaluator().export(), "steps": self.steps}
@@ -183,33 +192,39 @@ class DefinedAgent(Actor, VectorActor):
         return self._evaluation_policy
 
     def _write_checkpoint(self, directory: PathLike, others: Mapping[str, Any]) -> None:
-        state: dict[str, Any] = {"steps": self.steps, "rng": self._rng.bit_generator.state}
-        if self.definition._uses_tensorflow:
-            from berus.agents import _variables
-
-            state["networks"] = _variables.read(_variables.attribute_variables(self.definition))
-            if self._learner is not None and self._store is not None:
-                state["learner"] = _variables.read(self._learner.own_variables())
-                state["store"] = self._store.save()
-        replay = None if self._store is None else self._store.replay
-        write_checkpoint(directory, {**others, "agent": state}, replay)
+        state = {
+            "steps": self.steps,
+            "rng": self._rng.bit_generator.state,
+            "networks": self.definition._read_weights(),
+            "policy": self._policy.save(),
+        }
+        if self._learner is not None and self._store is not None:
+            state.update(learner=self._learner.save(), store=self._store.save())
+        write_checkpoint(directory, {**others, "agent": state}, self._replay)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._take_weights(state)
         self.steps, self._rng.bit_generator.state = state["steps"], state["rng"]
+        self._policy.restore(state.get("policy", {}))
         if self._learner is not None and self._store is not None:
-            from berus.agents import _variables
-
-            _variables.assign(self._learner.own_variables(), state.get("learner", {}))
+            self._learner.restore(state.get("learner", {}))
             self._store.restore(state["store"])
 
     def _take_weights(self, state: Mapping[str, Any]) -> None:
-        if self.definition._uses_tensorflow:
-            from berus.agents import _variables
+        self.definition._assign_weights(state.get("networks", {}))
+        self._policy.refresh()
 
-            networks = _variables.attribute_variables(self.definition)
-            _variables.assign(networks, state.get("networks", {}))
-            self._policy.refresh()
+
+def _opened(
+    tables: Sequence[Table], backend: str, seed: int, checkpoint: Checkpoint | None
+) -> Replay:
+    file = None if checkpoint is None else checkpoint.replay
+    try:
+        return make_replay(tables, backend, seed=seed, restore=file)
+    except FileNotFoundError:
+        raise UsageError(f"{file} is missing.") from None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _single_precision(spec: EnvironmentSpec) -> EnvironmentSpec:

@@ -10,7 +10,7 @@ from berus.specs import EnvironmentSpec
 from berus.types import NestedTensor
 
 if TYPE_CHECKING:
-    from berus.agents._experience import Replayed
+    from berus.agents._experience import Experience
     from berus.agents._policy import Policy
 
 Tensor: TypeAlias = Any
@@ -79,6 +79,8 @@ class Update:
     """Takes the batch and a seed, as a loss does."""
     _: dataclasses.KW_ONLY
     period: int = 1
+    batch_size: int | None = None
+    """Gives it a batch of its own from replay. It then waits for the end of the fused call."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,12 +102,14 @@ class AgentDefinition:
     """The action specs that it takes: a `DiscreteArray`, a bounded array of floats, any other."""
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
-    _uses_tensorflow: ClassVar[bool] = True
 
     def __init__(self, spec: EnvironmentSpec, config: Any) -> None:
         """In `spec`, observations that were float64, rewards and discounts are float32."""
         self.spec = spec
         self.config = config
+
+    def expect_environments(self, count: int) -> None:
+        """Called once after `__init__`, to make any `networks.PerEnvironment` variables."""
 
     def act(self, observation: NestedTensor, situation: Situation) -> Decision:
         """Chooses an action for each of a batch of observations."""
@@ -115,7 +119,7 @@ class AgentDefinition:
         """The state at an episode's start, with a batch axis of 1."""
         return ()
 
-    def experience(self) -> "Replayed | None":
+    def experience(self) -> "Experience | None":
         """How steps are stored and turned into batches; None for an agent that does not learn."""
         return None
 
@@ -129,6 +133,25 @@ class AgentDefinition:
 
     def updates(self) -> Sequence[Update]:
         return ()
+
+    def finish(self, batch: NestedTensor, seed: Tensor) -> None:
+        """Called with the batch that `prepare` was given, after all the updates on it."""
+
+    @classmethod
+    def _seed_weights(cls, seed: int) -> None:
+        import tensorflow as tf
+
+        tf.random.set_seed(seed)
+
+    def _read_weights(self) -> Mapping[str, Sequence[Any]]:
+        from berus.agents import _variables
+
+        return _variables.read(_variables.attribute_variables(self))
+
+    def _assign_weights(self, values: Mapping[str, Sequence[Any]]) -> None:
+        from berus.agents import _variables
+
+        _variables.assign(_variables.attribute_variables(self), values)
 
     def _policy(self, rng: np.random.Generator, count: int, *, evaluation: bool) -> "Policy":
         """What acts in `count` environments at once."""

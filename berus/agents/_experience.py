@@ -1,25 +1,18 @@
-"""How a definition's steps are stored, and when they come back as batches."""
+"""The ways in which a definition can have its steps stored and turned into batches."""
 
 import dataclasses
-import fractions
-import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
-import tree
+from typing import Any, NamedTuple, TypeAlias
 
 from berus._config import Count, Fraction, NonNegative, Positive
 from berus._errors import UsageError
-from berus._files import PathLike
-from berus.adders import Adder, NStepTransitionAdder
+from berus.adders import Adder, NStepTransitionAdder, SequenceAdder
 from berus.adders._base import PriorityFns
-from berus.replay import Table, make_replay
 from berus.specs import EnvironmentSpec
-from berus.types import NestedSpec
+from berus.types import NestedSpec, NestedTensor
 
-_FUSED_BYTES = 8 * 2**20
-_COUNTS = ("started_at", "calls", "highest_priority")
+AdderFactory: TypeAlias = Callable[..., Adder]
+"""Makes an adder from a replay and the keyword `priority_fns`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,8 +50,7 @@ class ReplayConfig:
 class Replayed:
     """Experience that goes through an adder into a table, and is sampled from there."""
 
-    adder: Callable[..., Adder]
-    """Makes an adder from a replay and the keyword `priority_fns`."""
+    adder: AdderFactory
     signature: NestedSpec
     """The spec of the adder's items. Their shapes must be fixed."""
     config: ReplayConfig
@@ -81,88 +73,83 @@ class Replayed:
         return cls(adder, NStepTransitionAdder.item_spec(spec, extras_spec), config)
 
 
-class Batches(NamedTuple):
-    """The input of one compiled call. Every leaf is [k, B, ...]."""
+@dataclasses.dataclass(frozen=True)
+class Queued:
+    """Experience that goes through an adder into a queue. Each item is learned from once."""
 
-    data: Any
-    weights: Any
-    """Importance weights, or None."""
-    keys: Any
-
-
-class ReplayStore:
-    """A running `Replayed`: the table, and the count of updates that are owed."""
-
-    def __init__(
-        self, plan: Replayed, backend: str, seed: int, restore: PathLike | None = None
-    ) -> None:
-        self._plan = plan
-        self._config = config = plan.config
-        self._table = Table(
-            max_size=config.replay_capacity,
-            min_size=config.min_replay_size,
-            sampler="prioritized" if config.priority_exponent else "uniform",
-            priority_exponent=config.priority_exponent,
-            signature=plan.signature,
-        )
-        leaves = tree.flatten(self._table.signature)
-        item_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
-        most = _FUSED_BYTES // (config.batch_size * item_bytes)
-        self.fused = max(1, min(config.fused_updates, most))
-        self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
-        try:
-            self.replay = make_replay(self._table, backend, seed=seed, restore=restore)
-        except FileNotFoundError:
-            raise UsageError(f"{restore} is missing.") from None
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        self.started_at: int | None = None
-        """The step before the one at which the table could first be sampled."""
-        self.calls = 0
-        self.highest_priority = 1.0
-
-    def save(self) -> dict[str, Any]:
-        """The counts. The table goes to a file of its own."""
-        return {name: getattr(self, name) for name in _COUNTS}
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        for name in _COUNTS:
-            setattr(self, name, state[name])
-
-    def make_adder(self) -> Adder:
-        highest = {self._table.name: lambda _: self.highest_priority}
-        prioritized = self._config.priority_exponent > 0
-        return self._plan.adder(self.replay, priority_fns=highest if prioritized else None)
-
-    def due(self, steps: int) -> bool:
-        """Whether, after `steps` environment steps, enough updates are owed to fill a call."""
-        if self.started_at is None:
-            if not self.replay.can_sample():
-                return False
-            self.started_at = steps - 1
-        earned = (steps - self.started_at) * self._rate.numerator
-        return earned >= (self.calls + 1) * self.fused * self._rate.denominator
-
-    def draw(self) -> Batches:
-        config = self._config
-        shape = (self.fused, config.batch_size)
-        info, data = self.replay.sample(math.prod(shape))
-        self.calls += 1
-        weights = None
-        if config.priority_exponent:
-            probabilities = info.probability.reshape(shape)
-            weights = importance_weights(probabilities, config.importance_exponent)
-        leaves = [leaf.reshape(*shape, *leaf.shape[1:]) for leaf in tree.flatten(data)]
-        return Batches(leaves, weights, info.key)
-
-    def reprioritize(self, batches: Batches, priorities: Any) -> None:
-        if self._config.priority_exponent and priorities is not None:
-            # An item whose error was once exactly 0 must still come up again.
-            priorities = np.maximum(priorities, 1e-6)
-            self.replay.update_priorities(batches.keys, priorities)
-            self.highest_priority = max(self.highest_priority, float(priorities.max()))
+    adder: AdderFactory
+    signature: NestedSpec
+    _: dataclasses.KW_ONLY
+    batch_size: int
+    capacity: int
+    """Items that may wait. Actors in other processes are held back beyond that."""
 
 
-def importance_weights(probabilities: Any, exponent: float) -> Any:
-    """`(N * P) ** -exponent`, over the largest in its batch. N cancels."""
-    return ((probabilities.min(-1, keepdims=True) / probabilities) ** exponent).astype(np.float32)
+@dataclasses.dataclass(frozen=True)
+class SideTable:
+    """A table from which each rollout brings a batch along. Until it has an item, that is zeros."""
+
+    adder: AdderFactory
+    signature: NestedSpec
+    _: dataclasses.KW_ONLY
+    batch_size: int
+    capacity: int
+    priority: Callable[[Any], float] | None = None
+    """Items are drawn in proportion to this function of them, or else uniformly."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RolloutConfig:
+    """The options of every agent that learns from its latest steps."""
+
+    discount: Fraction = 0.99
+    """Gamma: how much a reward one step later is worth."""
+    rollout_length: Count = 32
+    """Steps of each environment between updates."""
+    learn_at_episode_end: bool = True
+    """With one environment, an episode's end also ends the rollout."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollouts:
+    """Experience that is learned from as soon as it is gathered, as one `Rollout`, and dropped."""
+
+    spec: EnvironmentSpec
+    config: RolloutConfig
+    extras_spec: NestedSpec = ()
+    tables: Mapping[str, SideTable] = dataclasses.field(default_factory=dict)
+
+
+class Rollout(NamedTuple):
+    """T steps of N environments. Every leaf is [T, N, ...], except in `replayed`."""
+
+    observation: NestedTensor
+    action: NestedTensor
+    reward: NestedTensor
+    discount: NestedTensor
+    """The environment's: 0 where the episode terminated, and without gamma."""
+    next_observation: NestedTensor
+    """Where `last` is True, the episode's true final observation."""
+    first: Any
+    """Whether `observation` starts an episode."""
+    last: Any
+    """Whether `next_observation` ends one, by termination or by a time limit."""
+    extras: NestedTensor
+    mask: Any
+    """True for a real step, and False for the padding after an environment's real steps."""
+    replayed: Any = ()
+    """A batch from each `SideTable`, by its name."""
+
+
+Experience: TypeAlias = Replayed | Queued | Rollouts
+
+
+def masked_sequences(
+    spec: EnvironmentSpec, length: int, period: int, extras_spec: NestedSpec = ()
+) -> tuple[AdderFactory, NestedSpec]:
+    """The `adder` and `signature` for zero-padded `MaskedStep` items of `length` rows."""
+
+    def adder(replay: Any, priority_fns: PriorityFns | None) -> Adder:
+        return SequenceAdder(replay, length, period, priority_fns=priority_fns, mask=True)
+
+    return adder, SequenceAdder.item_spec(spec, extras_spec, length, mask=True)

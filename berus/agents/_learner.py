@@ -1,7 +1,7 @@
 """Runs a definition's objectives and updates, many to one XLA-compiled call."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -9,8 +9,11 @@ import tree
 
 from berus._layout import unpacker
 from berus._runtime import without_native_logs
-from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor
-from berus.agents._variables import variables_of
+from berus.agents import _variables
+from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor, Update
+from berus.agents._store import Store
+from berus.agents._table_stores import ReplayStore
+from berus.agents._weights import Groups
 from berus.types import NestedSpec, NestedTensor
 
 
@@ -48,33 +51,38 @@ class CompiledLearner:
             if hasattr(objective.optimizer, "_initialize"):
                 objective.optimizer._initialize(list(objective.variables))
         self._weighted = False
-        self._compiled: Any = None
+        self._compiled: dict[Any, Any] = {}
         self._names: list[str] = []
 
     @property
     def updates_done(self) -> int:
         return int(self._count.numpy())
 
-    def own_variables(self) -> dict[str, Sequence[Any]]:
+    def save(self) -> Groups:
         """The learner's state, apart from the networks."""
-        optimizers = {
-            f"optimizer-{objective.name}": variables_of(objective.optimizer)
-            for objective in self.objectives
-        }
-        return {"counters": [self._seed, self._count], **optimizers}
+        return _variables.read(self._own_variables())
+
+    def restore(self, state: Groups) -> None:
+        _variables.assign(self._own_variables(), state)
+
+    def learn_from(self, store: Store) -> Progress:
+        """Makes one call's worth of updates. `published` is empty if it has to be read anew."""
+        apart = [(n, update) for n, update in self._numbered_updates() if update.batch_size]
+        before = self.updates_done if apart else 0
+        batches = store.draw()
+        progress = self.learn(batches.data, batches.weights)
+        store.reprioritize(batches, progress.priorities)
+        for number, update in apart:
+            if self.updates_done // update.period > before // update.period:
+                self._update_apart(number, update, store)
+                progress = progress._replace(published=())
+        return progress
 
     def learn(self, leaves: Sequence[Any], weights: Any = None) -> Progress:
-        """Learns from k batches in turn. Every array is [k, B, ...], the same at each call."""
-        arrays = [*leaves] if weights is None else [*leaves, weights]
-        tensors = [tf.constant(array) for array in arrays]
-        if self._compiled is not None:
-            outputs = self._compiled(*tensors)
-        else:
-            self._weighted = weights is not None
-            traced = tf.function(self._run, jit_compile=True, autograph=False)
-            self._compiled = traced.get_concrete_function(*tensors)
-            with without_native_logs():
-                outputs = self._compiled(*tensors)
+        """Learns from k batches in turn. Every array is [k, ...]. New shapes are compiled anew."""
+        self._weighted = weights is not None
+        arrays = [*leaves, weights] if self._weighted else leaves
+        outputs = self._call(arrays[0].shape, self._run, arrays)
         means, *rest = [output.numpy() for output in outputs]
         metrics = dict(zip(self._names, means.tolist(), strict=True))
         for objective in self.objectives:
@@ -117,21 +125,54 @@ class CompiledLearner:
             gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm)
         objective.optimizer.apply(gradients, list(objective.variables))
 
+    def _own_variables(self) -> Groups:
+        optimizers = {
+            f"optimizer-{objective.name}": _variables.variables_of(objective.optimizer)
+            for objective in self.objectives
+        }
+        return {"counters": [self._seed, self._count], **optimizers}
+
+    def _numbered_updates(self) -> Iterable[tuple[int, Update]]:
+        return enumerate(self._updates, len(self.objectives) + 1)
+
+    def _call(self, key: Any, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+        """Calls `function`, which is compiled once for each `key`."""
+        tensors = [tf.constant(array) for array in arrays]
+        if key in self._compiled:
+            return self._compiled[key](*tensors)
+        traced = tf.function(function, jit_compile=True, autograph=False)
+        self._compiled[key] = traced.get_concrete_function(*tensors)
+        with without_native_logs():
+            return self._compiled[key](*tensors)
+
+    def _update_apart(self, number: int, update: Update, store: Store) -> None:
+        if not isinstance(store, ReplayStore):
+            raise ValueError("An Update with a batch_size needs Replayed experience.")
+
+        def run(*tensors: Tensor) -> None:
+            update.apply(self._unpack(tensors), self._stream(number))
+
+        self._call(number, run, tree.flatten(store.replay.sample(update.batch_size or 1).data))
+
     def _run(self, *tensors: Tensor) -> list[Tensor]:
         inputs = (self._unpack(tensors), tensors[-1] if self._weighted else None)
-        metrics, priorities, _ = _for_each(inputs, lambda pair: self._learn_from(*pair))
+        metrics, priorities, _ = _for_each(inputs, lambda pair: self._use_batch(*pair))
         self._names = sorted(metrics)
         means = [tf.reduce_mean(metrics[name]) for name in self._names]
         published = [tf.identity(variable) for variable in self._published]
         return [tf.stack(means), *published, *([] if priorities is None else [priorities])]
 
-    def _learn_from(self, batch: NestedTensor, weights: Tensor) -> Progress:
+    def _use_batch(self, batch: NestedTensor, weights: Tensor) -> Progress:
         minibatches = self._definition.prepare(batch, self._stream(0))
         if minibatches is None:
-            return self._update(batch, weights)
-        if weights is not None:
+            progress = self._update(batch, weights)
+        elif weights is not None:
             raise ValueError("prepare cannot be combined with prioritised replay.")
-        return Progress(_for_each(minibatches, lambda x: self._update(x, None)).metrics, None)
+        else:
+            metrics = _for_each(minibatches, lambda x: self._update(x, None)).metrics
+            progress = Progress(metrics, None)
+        self._definition.finish(batch, -self._stream(0))
+        return progress
 
     def _update(self, batch: NestedTensor, weights: Tensor) -> Progress:
         self._count.assign_add(1)
@@ -141,8 +182,9 @@ class CompiledLearner:
             metrics[objective.name] = loss.value
             metrics.update({name: _mean(value) for name, value in loss.metrics.items()})
             priorities = priorities if loss.priorities is None else loss.priorities
-        for number, update in enumerate(self._updates, len(self.objectives) + 1):
-            self._every(update.period, update.apply, batch, self._stream(number))
+        for number, update in self._numbered_updates():
+            if not update.batch_size:
+                self._every(update.period, update.apply, batch, self._stream(number))
         return Progress(metrics, None if weights is None else priorities)
 
     def _descend(self, objective: Objective, batch: Any, seed: Tensor, weights: Tensor) -> Loss:

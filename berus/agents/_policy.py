@@ -1,9 +1,10 @@
 """What chooses actions, for one environment or several at once."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dm_env
 import numpy as np
 
 from berus.types import NestedArray
@@ -30,6 +31,18 @@ class Policy(abc.ABC):
 
     def reset(self, index: int) -> None:  # noqa: B027
         """Starts an episode in that environment."""
+
+    def observe(  # noqa: B027
+        self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep
+    ) -> None:
+        """Takes note of what that environment's latest action led to."""
+
+    def save(self) -> dict[str, Any]:
+        """What outlasts an episode, apart from the definition's weights, for a checkpoint."""
+        return {}
+
+    def restore(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+        """Takes back what `save` gave."""
 
     def variables(self) -> Sequence[Any]:
         """The TensorFlow variables that acting depends on."""

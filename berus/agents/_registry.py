@@ -1,6 +1,6 @@
 """The built-in agents, and which environments they take."""
 
-import importlib
+import pkgutil
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,21 @@ from berus.agents._definition import AgentDefinition
 from berus.specs import EnvironmentSpec
 
 BUILT_IN = {
-    "dqn": "berus.agents._dqn:DQN",
-    "random": "berus.agents._random:Random",
+    "random": "uniform:Random",
+    "dqn": "dqn:DQN",
+    "boot_dqn": "boot_dqn:BootDQN",
+    "bayesian_dqn": "bayesian_dqn:BayesianDQN",
+    "nstep_q": "nstep_q:NStepQ",
+    "empowerment": "empowerment:Empowerment",
+    "sarsa_lambda": "sarsa_lambda:SarsaLambda",
+    "ucb": "ucb:UCB",
+    "mcts": "mcts:MCTS",
+    "ddpg": "ddpg:DDPG",
+    "sac": "sac:SAC",
+    "pwil": "pwil:PWIL",
 }
+"""Where each is, in `_ALGORITHMS`."""
+_ALGORITHMS = "berus.agents._algorithms"
 
 _ACTIONS = {
     "discrete": "one discrete action",
@@ -25,8 +37,7 @@ _ACTIONS = {
 def load_definition(name: str) -> type[AgentDefinition]:
     if name not in BUILT_IN:
         raise unknown("agent", name, BUILT_IN)
-    module, attribute = BUILT_IN[name].split(":")
-    return getattr(importlib.import_module(module), attribute)  # type: ignore[no-any-return]
+    return pkgutil.resolve_name(f"{_ALGORITHMS}.{BUILT_IN[name]}")  # type: ignore[no-any-return]
 
 
 def action_kind(spec: Any) -> str:
@@ -44,7 +55,7 @@ def describe_actions(kind: type[AgentDefinition]) -> str:
 
 def check_spec(kind: type[AgentDefinition], spec: EnvironmentSpec) -> None:
     """Raises UsageError, naming the agents that would do, unless `kind` can take `spec`."""
-    paths = {path: name for name, path in BUILT_IN.items()}
+    paths = {f"{_ALGORITHMS}.{path}": name for name, path in BUILT_IN.items()}
     name = paths.get(f"{kind.__module__}:{kind.__name__}", kind.__name__)
     given = action_kind(spec.actions)
     if given not in kind.action_kinds:

@@ -1,5 +1,6 @@
 """A trained policy on its own: no learner, no replay, and none of its network's code."""
 
+import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,11 @@ LAST_POLICY = "policy.npz"
 BEST_POLICY = "best_policy.npz"
 
 _FORMAT = Format("berus-policy", 1)
+_KINDS = {
+    "random": "berus.agents._algorithms.uniform:RandomPolicy",
+    "traced": "berus.agents._traced_policy:TracedPolicy",
+}
+"""The class whose `load` reads each kind of saved policy."""
 
 
 class PolicyActor(Actor):
@@ -39,7 +45,7 @@ class PolicyActor(Actor):
         self._policy.reset(0)
 
     def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        pass
+        self._policy.observe(0, action, next_timestep)
 
     def update(self, wait: bool = False) -> None:
         pass
@@ -84,11 +90,5 @@ def read_policy(file: Path) -> Any:
 
 
 def actor_from(saved: Mapping[str, Any], seed: int) -> PolicyActor:
-    rng = np.random.default_rng(seed)
-    if saved["kind"] == "random":
-        from berus.agents._random import RandomPolicy
-
-        return PolicyActor(RandomPolicy.load(saved, rng), saved["steps"])
-    from berus.agents._traced_policy import TracedPolicy
-
-    return PolicyActor(TracedPolicy.load(saved, rng), saved["steps"])
+    kind = pkgutil.resolve_name(_KINDS[saved["kind"]])
+    return PolicyActor(kind.load(saved, np.random.default_rng(seed)), saved["steps"])

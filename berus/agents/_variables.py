@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from berus._errors import UsageError
 from berus._layout import is_nest
-
-Groups = Mapping[str, Sequence[Any]]
-"""Variables, or their values, by the name of what holds them."""
+from berus.agents._weights import Groups, check_shapes, checked_copies
+from berus.networks import PerEnvironment
 
 
 def variables_of(holder: Any) -> list[Any]:
@@ -42,21 +40,21 @@ def require_attributes(definition: object, variables: Sequence[Any]) -> None:
 
 
 def read(groups: Groups) -> Groups:
-    values = {name: [np.asarray(v.numpy()) for v in group] for name, group in groups.items()}
-    for name, group in values.items():
-        if any(np.isnan(value).any() for value in group):
-            raise FloatingPointError(f"The variables of {name!r} hold NaN, so they are not saved.")
-    return values
+    return checked_copies({name: [v.numpy() for v in group] for name, group in groups.items()})
 
 
 def assign(groups: Groups, values: Groups) -> None:
-    for name in {**groups, **values}:
-        ours, theirs = ([tuple(v.shape) for v in side.get(name, ())] for side in (groups, values))
-        if ours != theirs:
-            raise UsageError(
-                f"The saved variables do not fit this agent: {name!r} has the shapes {theirs} "
-                f"there, and {ours} here."
-            )
+    """What was saved for another number of environments starts afresh."""
+    values = {name: _fitted(groups.get(name, ()), saved) for name, saved in values.items()}
+    check_shapes(groups, values)
     for name, group in groups.items():
         for variable, value in zip(group, values[name], strict=True):
             variable.assign(value)
+
+
+def _fitted(variables: Sequence[Any], saved: Sequence[Any]) -> list[Any]:
+    fitted = list(saved)
+    for place, (variable, value) in enumerate(zip(variables, saved, strict=False)):
+        if PerEnvironment.owns(variable) and value.shape != tuple(variable.shape):
+            fitted[place] = tf.zeros_like(variable)
+    return fitted

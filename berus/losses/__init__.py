@@ -1,5 +1,23 @@
 """The mathematics of the agents, as pure functions on tensors."""
 
+from berus.losses._returns import (
+    generalized_advantages,
+    lambda_returns,
+    masked_mean,
+    n_step_returns,
+    vtrace,
+)
 from berus.losses._value import double_q_learning, huber, q_learning, select, td_error
 
-__all__ = ["double_q_learning", "huber", "q_learning", "select", "td_error"]
+__all__ = [
+    "double_q_learning",
+    "generalized_advantages",
+    "huber",
+    "lambda_returns",
+    "masked_mean",
+    "n_step_returns",
+    "q_learning",
+    "select",
+    "td_error",
+    "vtrace",
+]

@@ -17,7 +17,7 @@ def select(values: Tensor, index: Tensor) -> Tensor:
 
 def td_error(v_tm1: Tensor, r_t: Tensor, discount_t: Tensor, v_t: Tensor) -> Tensor:
     """One-step error, with no gradient through the target. All arguments are [B]."""
-    _require_same_shape(v_tm1=v_tm1, r_t=r_t, discount_t=discount_t, v_t=v_t)
+    require_same_shape(v_tm1=v_tm1, r_t=r_t, discount_t=discount_t, v_t=v_t)
     return tf.stop_gradient(r_t + discount_t * v_t) - v_tm1
 
 
@@ -45,7 +45,7 @@ def huber(error: Tensor, delta: float | None) -> Tensor:
     return 0.5 * tf.square(quadratic) + delta * (size - quadratic)
 
 
-def _require_same_shape(**tensors: Tensor) -> None:
+def require_same_shape(**tensors: Tensor) -> None:
     """[B] against [B, 1] would broadcast to [B, B], and learn a constant without complaint."""
     shapes = {name: tf.convert_to_tensor(tensor).shape for name, tensor in tensors.items()}
     first = next(iter(shapes.values()))

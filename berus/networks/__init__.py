@@ -3,5 +3,14 @@
 from berus.networks._building import build, clone, copy_weights
 from berus.networks._encoder import ObservationEncoder
 from berus.networks._q_network import QNetwork
+from berus.networks._statistics import PerEnvironment, RunningMoments
 
-__all__ = ["ObservationEncoder", "QNetwork", "build", "clone", "copy_weights"]
+__all__ = [
+    "ObservationEncoder",
+    "PerEnvironment",
+    "QNetwork",
+    "RunningMoments",
+    "build",
+    "clone",
+    "copy_weights",
+]

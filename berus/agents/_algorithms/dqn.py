@@ -18,7 +18,7 @@ from berus.agents._definition import (
     Update,
 )
 from berus.agents._experience import ReplayConfig, Replayed
-from berus.agents._exploration import epsilon_greedy, linear_schedule
+from berus.agents._exploration import epsilon_greedy, legal_actions, linear_schedule, only_legal
 from berus.specs import EnvironmentSpec
 from berus.types import NestedTensor, Transition
 
@@ -72,7 +72,8 @@ class DQN(AgentDefinition):
             epsilon = linear_schedule(
                 situation.steps, 1, config.epsilon, config.epsilon_decay_steps
             )
-        return Decision(epsilon_greedy(self.network(observation), epsilon, situation.noise))
+        q, legal = self.network(observation), legal_actions(observation)
+        return Decision(epsilon_greedy(q, epsilon, situation.noise, legal))
 
     def experience(self) -> Replayed:
         return Replayed.transitions(self.spec, self.config)
@@ -87,10 +88,12 @@ class DQN(AgentDefinition):
 
     def _loss(self, batch: Transition, seed: Tensor) -> Loss:
         q_tm1 = self.network(batch.observation)  # [B, A]
-        q_t = self.target_network(batch.next_observation)  # [B, A]
+        legal_t = legal_actions(batch.next_observation)
+        q_t = only_legal(self.target_network(batch.next_observation), legal_t)  # [B, A]
         step = (q_tm1, batch.action, batch.reward, self.config.discount * batch.discount, q_t)
         if self.config.double:
-            error = losses.double_q_learning(*step, self.network(batch.next_observation))  # [B]
+            selector_t = only_legal(self.network(batch.next_observation), legal_t)
+            error = losses.double_q_learning(*step, selector_t)  # [B]
         else:
             error = losses.q_learning(*step)  # [B]
         return Loss(losses.huber(error, self.config.huber_delta), priorities=tf.abs(error))

@@ -7,7 +7,7 @@ import numpy as np
 import tree
 
 from berus._layout import array_specs, spec_from_json, spec_to_json, unpacker
-from berus.agents._definition import AgentDefinition
+from berus.agents._numpy_definition import NumpyDefinition
 from berus.agents._policy import Policy
 from berus.specs import BoundedArray
 from berus.types import NestedArray, NestedSpec
@@ -15,11 +15,10 @@ from berus.types import NestedArray, NestedSpec
 _BLOCK = 256
 
 
-class Random(AgentDefinition):
+class Random(NumpyDefinition):
     """Uniformly random actions, or standard normal ones where the spec has no bounds."""
 
     nested_rewards = True
-    _uses_tensorflow = False
 
     def _policy(self, rng: np.random.Generator, count: int, *, evaluation: bool) -> Policy:
         return RandomPolicy(self.spec.actions, rng)
@@ -36,6 +35,13 @@ class RandomPolicy(Policy):
             leaves = [_random_values(leaf, self._rng, _BLOCK) for leaf in tree.flatten(self._spec)]
             self._drawn += map(unpacker(self._spec), zip(*leaves, strict=True))
         return [self._drawn.pop() for _ in observations]
+
+    def save(self) -> dict[str, Any]:
+        leaves = map(tree.flatten, self._drawn)
+        return {"drawn": [np.stack(column) for column in zip(*leaves, strict=True)]}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._drawn = list(map(unpacker(self._spec), zip(*state["drawn"], strict=True)))
 
     @classmethod
     def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "RandomPolicy":

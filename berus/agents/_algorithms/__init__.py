@@ -1,0 +1,1 @@
+"""The built-in agents, one to a module. Each holds only what is particular to it."""

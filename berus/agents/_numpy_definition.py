@@ -1,0 +1,28 @@
+"""The base of the agents that never load TensorFlow."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from berus.agents._definition import AgentDefinition
+from berus.agents._weights import check_shapes, checked_copies
+
+
+class NumpyDefinition(AgentDefinition):
+    """Its `_policy` both acts and learns, in the arrays that are the definition's attributes."""
+
+    @classmethod
+    def _seed_weights(cls, seed: int) -> None:
+        pass
+
+    def _read_weights(self) -> Mapping[str, Sequence[Any]]:
+        return checked_copies(self._arrays())
+
+    def _assign_weights(self, values: Mapping[str, Sequence[Any]]) -> None:
+        check_shapes(self._arrays(), values)
+        for name, [array] in self._arrays().items():
+            array[...] = values[name][0]
+
+    def _arrays(self) -> dict[str, list[Any]]:
+        return {name: [x] for name, x in vars(self).items() if isinstance(x, np.ndarray)}

@@ -1,0 +1,53 @@
+"""Reading a `Rollout` inside a loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tree
+
+from berus.adders import RowKind
+from berus.agents._definition import Tensor
+from berus.agents._experience import Rollout
+from berus.types import MaskedStep, NestedTensor
+
+
+def next_row(x: Tensor) -> Tensor:
+    """Row t + 1 in place of row t, and zeros in the last."""
+    return tf.concat([x[1:], tf.zeros_like(x[:1])], axis=0)
+
+
+def continues(rollout: Rollout) -> Tensor:
+    """[T, N]: whether the next row is a real step of the same episode."""
+    return ~rollout.last & next_row(rollout.mask & ~rollout.first)
+
+
+def merge_time(nest: NestedTensor) -> NestedTensor:
+    """From [T, N, ...] to [T * N, ...]."""
+    return tree.map_structure(
+        lambda x: tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]]), nest
+    )
+
+
+def over_time(function: Callable[..., Any], *inputs: NestedTensor) -> NestedTensor:
+    """Calls a function of batches, [B, ...], once on all the rows of [T, N, ...]."""
+    leading = tree.flatten(inputs)[0].shape[:2]
+    outputs = function(*merge_time(inputs))
+    return tree.map_structure(lambda x: tf.reshape(x, [*leading, *x.shape[1:]]), outputs)
+
+
+def as_rollout(sequences: MaskedStep) -> Rollout:
+    """The T - 1 steps in each of a batch of sequences, [B, T, ...]."""
+    rows = tree.map_structure(lambda x: tf.experimental.numpy.swapaxes(x, 0, 1), sequences)
+    now = tree.map_structure(lambda x: x[:-1], rows)
+    return Rollout(
+        observation=now.observation,
+        action=now.action,
+        reward=now.reward,
+        discount=now.discount,
+        next_observation=tree.map_structure(lambda x: x[1:], rows.observation),
+        first=now.start_of_episode,
+        last=rows.mask[1:] == int(RowKind.FINAL),
+        extras=now.extras,
+        mask=now.mask == int(RowKind.TRANSITION),
+    )

@@ -1,0 +1,107 @@
+"""Stores whose batches come out of one table."""
+
+import fractions
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tree
+
+from berus.agents._experience import Queued, Replayed
+from berus.agents._store import Batches, ReplayFactory, Store
+from berus.replay import Replay, Table
+
+_FUSED_BYTES = 8 * 2**20
+_COUNTS = ("started_at", "calls", "highest_priority")
+
+
+class ReplayStore(Store):
+    """A running `Replayed`: the table, and the count of updates that are owed."""
+
+    replay: Replay
+
+    def __init__(self, plan: Replayed, count: int, make_replay: ReplayFactory) -> None:
+        self._config = config = plan.config
+        table = Table(
+            max_size=config.replay_capacity,
+            min_size=config.min_replay_size,
+            sampler="prioritized" if config.priority_exponent else "uniform",
+            priority_exponent=config.priority_exponent,
+            signature=plan.signature,
+        )
+        self.signature = table.signature
+        leaves = tree.flatten(table.signature)
+        item_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
+        most = _FUSED_BYTES // (config.batch_size * item_bytes)
+        self.fused = max(1, min(config.fused_updates, most))
+        self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
+        self.started_at: int | None = None
+        """The step before the one at which the table could first be sampled."""
+        self.calls = 0
+        self.highest_priority = 1.0
+        self.replay = make_replay([table])
+        highest = {table.name: lambda _: self.highest_priority}
+        priority_fns = highest if config.priority_exponent else None
+        self._adders = [plan.adder(self.replay, priority_fns=priority_fns) for _ in range(count)]
+
+    def save(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COUNTS}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name in _COUNTS:
+            setattr(self, name, state[name])
+
+    def due(self, steps: int) -> bool:
+        if self.started_at is None:
+            if not self.replay.can_sample():
+                return False
+            self.started_at = steps - 1
+        earned = (steps - self.started_at) * self._rate.numerator
+        return earned >= (self.calls + 1) * self.fused * self._rate.denominator
+
+    def draw(self) -> Batches:
+        config = self._config
+        shape = (self.fused, config.batch_size)
+        info, data = self.replay.sample(math.prod(shape))
+        self.calls += 1
+        weights = None
+        if config.priority_exponent:
+            probabilities = info.probability.reshape(shape)
+            weights = importance_weights(probabilities, config.importance_exponent)
+        leaves = [leaf.reshape(*shape, *leaf.shape[1:]) for leaf in tree.flatten(data)]
+        return Batches(leaves, weights, info.key)
+
+    def reprioritize(self, batches: Batches, priorities: Any) -> None:
+        if self._config.priority_exponent and priorities is not None:
+            # An item whose error was once exactly 0 must still come up again.
+            priorities = np.maximum(priorities, 1e-6)
+            self.replay.update_priorities(batches.keys, priorities)
+            self.highest_priority = max(self.highest_priority, float(priorities.max()))
+
+
+class QueueStore(Store):
+    """A running `Queued`."""
+
+    replay: Replay
+
+    def __init__(self, plan: Queued, count: int, make_replay: ReplayFactory) -> None:
+        self._batch_size = plan.batch_size
+        # In one step each environment can write two items, and nobody else would make room.
+        capacity = max(plan.capacity, plan.batch_size + 2 * count)
+        table = Table.queue(max_size=capacity, signature=plan.signature)
+        self.signature = table.signature
+        self.replay = make_replay([table])
+        self._adders = [plan.adder(self.replay, priority_fns=None) for _ in range(count)]
+
+    def due(self, steps: int) -> bool:
+        return self.replay.can_sample(self._batch_size)
+
+    def draw(self) -> Batches:
+        data = self.replay.sample(self._batch_size).data
+        return Batches([leaf[None] for leaf in tree.flatten(data)])
+
+
+def importance_weights(probabilities: Any, exponent: float) -> Any:
+    """`(N * P) ** -exponent`, over the largest in its batch. N cancels."""
+    return ((probabilities.min(-1, keepdims=True) / probabilities) ** exponent).astype(np.float32)

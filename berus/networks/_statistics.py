@@ -1,0 +1,62 @@
+"""Statistics that live in variables, and so in checkpoints and saved policies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sonnet as snt
+import tensorflow as tf
+
+_PER_ENVIRONMENT = "per_environment"
+
+
+class RunningMoments(snt.Module):
+    """The mean and variance of each element. They are 0 and 1 before the first value.
+
+    With a `decay` below 1, each update multiplies the weight of all earlier values by it.
+    """
+
+    def __init__(
+        self, shape: Sequence[int] = (), decay: float = 1.0, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self._decay = decay
+        self.weight = tf.Variable(tf.zeros([], tf.float64), trainable=False)
+        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
+        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+
+    def update(self, values: tf.Tensor, mask: tf.Tensor | None = None) -> None:
+        """Takes in `values`, with any leading axes, where a `mask` over those axes is True."""
+        shape = self.mean.shape
+        values = tf.reshape(tf.cast(values, tf.float64), [-1, *shape])
+        real = tf.ones(values.shape[0], tf.bool) if mask is None else mask
+        real = tf.reshape(real, [-1] + [1] * len(shape))
+        count = tf.reduce_sum(tf.cast(real, tf.float64))
+
+        def average(x: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(tf.where(real, x, 0), axis=0) / tf.maximum(count, 1)
+
+        mean = average(values)
+        variance = average(tf.square(values - mean))
+        self.weight.assign(self._decay * self.weight + count)
+        share, shift = tf.math.divide_no_nan(count, self.weight), mean - self.mean
+        self.variance.assign((1 - share) * (self.variance + share * shift**2) + share * variance)
+        self.mean.assign_add(share * shift)
+
+    def deviation(self, epsilon: float = 1e-8) -> tf.Tensor:
+        """The standard deviation, kept from zero by adding `epsilon` to the variance."""
+        return tf.cast(tf.sqrt(self.variance + epsilon), tf.float32)
+
+    def standardize(self, values: tf.Tensor, epsilon: float = 1e-8) -> tf.Tensor:
+        return (values - tf.cast(self.mean, tf.float32)) / self.deviation(epsilon)
+
+
+class PerEnvironment(snt.Module):
+    """One number for each environment. It starts at 0, also in a run that has another `count`."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.value = tf.Variable(tf.zeros(count), trainable=False, name=_PER_ENVIRONMENT)
+
+    @staticmethod
+    def owns(variable: Any) -> bool:
+        return bool(variable.name.endswith(f"/{_PER_ENVIRONMENT}:0"))

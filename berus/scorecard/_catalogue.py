@@ -40,7 +40,9 @@ def _with_variants(
     task: str, episodes: int, also: tuple[str, ...], summary: str, basic: tuple[str, ...] = ()
 ) -> Iterator[Experiment]:
     """A basic task, then the same with noisy rewards and with rescaled rewards."""
-    yield Experiment(task, task, episodes, ("basic", *basic, *also), summary)
+    # An id of cartpole takes up to a million steps, so `quick` has only two of each.
+    plain, varied = ((0, 1), (4, 13)) if task == "cartpole" else ((0, 1, 2), (0, 9, 18))
+    yield Experiment(task, task, episodes, ("basic", *basic, *also), summary, quick=plain)
     noise = f"The {task} task with Gaussian noise on every reward, from faint to overwhelming."
     scale = f"The {task} task with rewards multiplied by 0.001 to 1,000, and no retuning allowed."
     for kind, text, setting, levels in (
@@ -49,7 +51,7 @@ def _with_variants(
     ):
         values = tuple(level for level in levels for _ in range(4))
         name = f"{task}_{kind}"
-        yield Experiment(name, task, episodes, (kind, *also), text, setting, values, (0, 9, 18))
+        yield Experiment(name, task, episodes, (kind, *also), text, setting, values, varied)
 
 
 _LENGTHS = (*range(1, 11), 12, 14, 17, 20, 25, *range(30, 101, 10))
@@ -77,7 +79,7 @@ _TABLE = (
         summary="Swing a hanging pole up, when moving has a cost and only a raised pole pays.",
         setting="height_threshold",
         values=tuple(number / 20 for number in range(20)),
-        quick=(3, 10, 16),
+        quick=(5, 14),
     ),
     *_with_variants(
         "catch",

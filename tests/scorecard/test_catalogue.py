@@ -16,11 +16,12 @@ def test_the_table_is_bsuites():
                 assert experiment.value_of(bsuite_id) == setting
 
 
-def test_quick_has_three_ids_of_different_difficulty_for_each_experiment():
-    assert len(set(QUICK_IDS) & set(ALL_IDS)) == 69
+def test_quick_has_ids_of_different_difficulty_for_each_experiment():
+    assert len(set(QUICK_IDS) & set(ALL_IDS)) == 65
     for experiment in EXPERIMENTS.values():
         levels = {experiment.value_of(bsuite_id) for bsuite_id in experiment.quick_ids}
-        assert len(levels) == (3 if experiment.setting else 1)
+        assert len(experiment.quick_ids) == (2 if "cartpole" in experiment.name else 3)
+        assert len(levels) == (len(experiment.quick_ids) if experiment.setting else 1)
 
 
 def test_selectors_keep_their_order_and_name_each_id_once():

@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/berus bsuite dqn catch/0 catch_noise/0 catch_scale/0 --out runs/dqn
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

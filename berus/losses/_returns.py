@@ -49,7 +49,7 @@ def n_step_returns(
     r_t: Tensor, discount_t: Tensor, v_t: Tensor, continues_t: Tensor, n: int | None = None
 ) -> Tensor:
     """Up to `n` rewards and then a bootstrap. None goes as far as the rows do."""
-    if n is None or n >= len(r_t):
+    if n is None or n >= r_t.shape[0]:
         return lambda_returns(r_t, discount_t, v_t, continues_t, 1.0)
     require_same_shape(r_t=r_t, discount_t=discount_t, v_t=v_t, continues_t=continues_t)
     onward, returns = _onward(continues_t) > 0, r_t + discount_t * v_t

@@ -7,12 +7,29 @@ includes gamma, and is 0 where the episode terminated.
 import tensorflow as tf
 from tensorflow import Tensor
 
+from berus._errors import UsageError
+
+_FORBIDDEN = -1e30
+"""Finite, so that a probability of 0 times it is 0."""
+
 
 def select(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]` for each row. [..., A] and [...] give [...]."""
     index = tf.cast(index, tf.int32)  # one_hot takes only some integer types.
     chosen = tf.one_hot(index, values.shape[-1], on_value=True, off_value=False)
     return tf.reduce_sum(tf.where(chosen, values, tf.zeros_like(values)), axis=-1)
+
+
+def only_legal(scores: Tensor, legal: Tensor | None) -> Tensor:
+    """Values or logits, [..., A], under which no maximum or sample is an illegal action."""
+    if legal is None:
+        return scores
+    if legal.shape[-1] != scores.shape[-1]:
+        raise UsageError(
+            f"The observation's legal_actions has {legal.shape[-1]} entries, but there are "
+            f"{scores.shape[-1]} actions."
+        )
+    return tf.where(legal, scores, _FORBIDDEN)
 
 
 def td_error(v_tm1: Tensor, r_t: Tensor, discount_t: Tensor, v_t: Tensor) -> Tensor:

@@ -1,24 +1,25 @@
 """Creating and copying the variables of Sonnet modules."""
 
 import copy
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sonnet as snt
 import tensorflow as tf
 import tree
 
-from berus.types import NestedSpec
+from berus.types import NestedSpec, NestedTensor
 
 ModuleT = TypeVar("ModuleT", bound=snt.Module)
 
 
+def zero_batch(spec: NestedSpec) -> NestedTensor:
+    """A batch of one, all zeros."""
+    return tree.map_structure(lambda leaf: tf.zeros([1, *leaf.shape], leaf.dtype), spec)
+
+
 def build(module: ModuleT, *input_specs: NestedSpec) -> ModuleT:
     """Creates the variables of `module` by calling it on a batch of zeros, and returns it."""
-
-    def zeros(spec: Any) -> tf.Tensor:
-        return tf.zeros([1, *spec.shape], spec.dtype)
-
-    module(*tree.map_structure(zeros, input_specs))
+    module(*zero_batch(input_specs))
     return module
 
 

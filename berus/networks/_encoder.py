@@ -10,6 +10,7 @@ import tree
 
 from berus._errors import UsageError
 from berus._layout import named_leaves
+from berus.specs import Array
 from berus.types import NestedSpec, NestedTensor
 
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -49,12 +50,56 @@ class ObservationEncoder(snt.Module):
         return features[0] if len(features) == 1 else tf.concat(features, axis=1)
 
 
+def float_leaves(observation: NestedTensor, spec: NestedSpec) -> list[tf.Tensor]:
+    """Each leaf as the encoder sees it before any convolution."""
+    return list(map(_as_floats, tf.nest.flatten(observation), tree.flatten(spec)))
+
+
+def float_specs(spec: NestedSpec) -> list[Array]:
+    """The spec of what `float_leaves` gives."""
+    return [
+        Array([leaf.num_values] if hasattr(leaf, "num_values") else leaf.shape, np.float32)
+        for leaf in tree.flatten(spec)
+    ]
+
+
+def flat_floats(observation: NestedTensor, spec: NestedSpec) -> tf.Tensor:
+    """All of `float_leaves` side by side, [B, flat_size(spec)]."""
+    return tf.concat([tf.reshape(x, [x.shape[0], -1]) for x in float_leaves(observation, spec)], 1)
+
+
+def flat_size(spec: NestedSpec) -> int:
+    return sum(math.prod(leaf.shape) for leaf in float_specs(spec))
+
+
+def from_flat(flat: tf.Tensor, spec: NestedSpec) -> NestedTensor:
+    """The valid observations that are nearest to `flat`. It undoes `flat_floats`."""
+    shapes = [leaf.shape for leaf in float_specs(spec)]
+    pieces = tf.split(flat, [math.prod(shape) for shape in shapes], axis=1)
+    leaves = [tf.reshape(x, [-1, *shape]) for x, shape in zip(pieces, shapes, strict=True)]
+
+    def nearest(x: tf.Tensor, leaf: Any) -> tf.Tensor:
+        if hasattr(leaf, "num_values"):
+            return tf.cast(tf.argmax(x, axis=-1), leaf.dtype)
+        low, high = (0, 255) if _is_bytes(leaf) else (-np.inf, np.inf)
+        low, high = (np.float32(getattr(leaf, *b)) for b in (("minimum", low), ("maximum", high)))
+        x = tf.minimum(tf.maximum(255 * x if _is_bytes(leaf) else x, low), high)
+        if leaf.dtype == bool:
+            return x > 0.5
+        return tf.cast(x if np.dtype(leaf.dtype).kind == "f" else tf.round(x), leaf.dtype)
+
+    return tree.unflatten_as(spec, list(map(nearest, leaves, tree.flatten(spec))))
+
+
+def _is_bytes(spec: Any) -> bool:
+    return bool(spec.dtype == np.uint8 and np.max(getattr(spec, "maximum", 255)) == 255)
+
+
 def _as_floats(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
     if hasattr(spec, "num_values"):
         return tf.one_hot(tf.cast(leaf, tf.int32), spec.num_values)
     x = tf.cast(leaf, tf.float32)
-    is_bytes = spec.dtype == np.uint8 and np.max(getattr(spec, "maximum", 255)) == 255
-    return x / 255 if is_bytes else x
+    return x / 255 if _is_bytes(spec) else x
 
 
 def _convolutions(shape: tuple[int, ...]) -> list[snt.Module]:

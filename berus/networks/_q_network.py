@@ -32,7 +32,10 @@ class QNetwork(snt.Module):
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
         outputs = self._mlp(self._encoder(observation))
-        if not self._dueling:
-            return outputs
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+        return dueling_values(outputs) if self._dueling else outputs
+
+
+def dueling_values(outputs: tf.Tensor) -> tf.Tensor:
+    """From a state value and advantages, [..., 1 + A], to action values, [..., A]."""
+    value, advantages = outputs[..., :1], outputs[..., 1:]
+    return value + advantages - tf.reduce_mean(advantages, axis=-1, keepdims=True)

@@ -24,8 +24,13 @@ class RunningMoments(snt.Module):
         self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
 
-    def update(self, values: tf.Tensor, mask: tf.Tensor | None = None) -> None:
-        """Takes in `values`, with any leading axes, where a `mask` over those axes is True."""
+    def update(
+        self, values: tf.Tensor, mask: tf.Tensor | None = None, *, decay: Any = None
+    ) -> None:
+        """Takes in `values`, with any leading axes, where a `mask` over those axes is True.
+
+        `decay` replaces the usual one, this once.
+        """
         shape = self.mean.shape
         values = tf.reshape(tf.cast(values, tf.float64), [-1, *shape])
         real = tf.ones(values.shape[0], tf.bool) if mask is None else mask
@@ -37,7 +42,7 @@ class RunningMoments(snt.Module):
 
         mean = average(values)
         variance = average(tf.square(values - mean))
-        self.weight.assign(self._decay * self.weight + count)
+        self.weight.assign((self._decay if decay is None else decay) * self.weight + count)
         share, shift = tf.math.divide_no_nan(count, self.weight), mean - self.mean
         self.variance.assign((1 - share) * (self.variance + share * shift**2) + share * variance)
         self.mean.assign_add(share * shift)
@@ -46,8 +51,12 @@ class RunningMoments(snt.Module):
         """The standard deviation, kept from zero by adding `epsilon` to the variance."""
         return tf.cast(tf.sqrt(self.variance + epsilon), tf.float32)
 
-    def standardize(self, values: tf.Tensor, epsilon: float = 1e-8) -> tf.Tensor:
-        return (values - tf.cast(self.mean, tf.float32)) / self.deviation(epsilon)
+    def standardize(
+        self, values: tf.Tensor, epsilon: float = 1e-8, *, clip: float | None = None
+    ) -> tf.Tensor:
+        """In deviations from the mean, and at most `clip` of them."""
+        z = (values - tf.cast(self.mean, tf.float32)) / self.deviation(epsilon)
+        return z if clip is None else tf.clip_by_value(z, -clip, clip)
 
 
 class PerEnvironment(snt.Module):

@@ -20,6 +20,7 @@ from berus.environments._game import Game, draw_planes
 Size = Annotated[int, Range(1, 1000)]
 Choices = Annotated[int, Range(2, 1000)]
 Vector = NDArray[np.float32]
+Cell = tuple[int, int]
 
 
 class Probe(Game):
@@ -203,19 +204,49 @@ class Pixels(Probe):
         return self._image.copy()
 
 
+class _Grid(Probe):
+    """The actions are up, right, down and left. The planes show walls, goal and walker."""
+
+    _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+    _planes: NDArray[np.bool_]
+    """Without the walker."""
+    _position: Cell
+
+    def observation_spec(self) -> specs.Array:
+        return specs.BoundedArray(self._planes.shape, bool, False, True, "observation")
+
+    def action_spec(self) -> specs.Array:
+        return specs.DiscreteArray(4, name="action")
+
+    def render(self) -> NDArray[np.uint8]:
+        return draw_planes(self._observe())
+
+    def _moved(self, cell: Cell, action: int) -> Cell:
+        down, right = self._MOVES[action]
+        row, column = cell[0] + down, cell[1] + right
+        return cell if self._planes[row, column, 0] else (row, column)
+
+    def _act(self, action: int) -> tuple[float, bool]:
+        self._position = self._moved(self._position, action)
+        arrived = bool(self._planes[(*self._position, 1)])
+        return arrived, arrived
+
+    def _observe(self) -> NDArray[np.bool_]:
+        planes = self._planes.copy()
+        planes[(*self._position, 2)] = True
+        return planes
+
+
 @dataclasses.dataclass(kw_only=True, eq=False)
-class Maze(Probe):
+class Maze(_Grid):
     """A walk from the top left to the bottom right of `rooms` by `rooms` rooms.
 
-    `layout` picks the walls. The actions are up, right, down and left, and the planes of an
-    observation show the walls, the goal and the walker. Reaching the goal pays 1. An episode is
-    truncated after 10 * rooms ** 2 steps, and each step costs 1 over that number.
+    `layout` picks the walls. Reaching the goal pays 1. An episode is truncated after
+    10 * rooms ** 2 steps, and each step costs 1 over that number.
     """
 
     rooms: Annotated[int, Range(2, 50)] = 3
     layout: Natural = 0
-
-    _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
     def __post_init__(self) -> None:
         side = 2 * self.rooms + 1
@@ -228,15 +259,6 @@ class Maze(Probe):
     @property
     def optimal_return(self) -> float:
         return 1 - self._distance / self._step_limit
-
-    def observation_spec(self) -> specs.Array:
-        return specs.BoundedArray(self._planes.shape, bool, False, True, "observation")
-
-    def action_spec(self) -> specs.Array:
-        return specs.DiscreteArray(4, name="action")
-
-    def render(self) -> NDArray[np.uint8]:
-        return draw_planes(self._observe())
 
     def _dig(self, random: np.random.RandomState) -> int:
         """Digs depth first, which leaves one way to the goal, and returns that way's length."""
@@ -260,22 +282,48 @@ class Maze(Probe):
         self._position = (1, 1)
 
     def _act(self, action: int) -> tuple[float, bool]:
-        down, right = self._MOVES[action]
-        row, column = self._position[0] + down, self._position[1] + right
-        if not self._planes[row, column, 0]:
-            self._position = row, column
-        arrived = self._position == self._goal
-        return arrived - 1 / self._step_limit, arrived
+        reward, arrived = super()._act(action)
+        return reward - 1 / self._step_limit, arrived
 
-    def _observe(self) -> NDArray[np.bool_]:
-        planes = self._planes.copy()
-        planes[(*self._position, 2)] = True
-        return planes
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class Navigation(_Grid):
+    """Each episode has new walls, a new goal and a new start, on `size` by `size` cells.
+
+    Reaching the goal pays 1. An episode is truncated after `slack` times the shortest way's steps.
+    """
+
+    size: Annotated[int, Range(2, 50)] = 5
+    walls: Annotated[float, Range(0, 0.5)] = 0.25
+    slack: Size = 2
+
+    def __post_init__(self) -> None:
+        self._planes = np.zeros((self.size + 2, self.size + 2, 3), bool)
+
+    def _start(self) -> None:
+        distances: dict[Cell, int] = {}
+        while len(distances) < 2:
+            self._planes[...] = True, False, False
+            self._planes[1:-1, 1:-1, 0] = self._random.random((self.size, self.size)) < self.walls
+            row, column = (1 + self._random.integers(self.size, size=2)).tolist()
+            self._planes[row, column] = False, True, False
+            distances = self._distances((row, column))
+        self._position = list(distances)[self._random.integers(1, len(distances))]
+        self._step_limit = self.slack * distances[self._position]
+
+    def _distances(self, goal: Cell) -> dict[Cell, int]:
+        distances, cells = {goal: 0}, [goal]
+        for cell in cells:
+            for action in range(len(self._MOVES)):
+                if (reached := self._moved(cell, action)) not in distances:
+                    distances[reached] = distances[cell] + 1
+                    cells.append(reached)
+        return distances
 
 
 PROBES: dict[str, type[Probe]] = {
     kind.__name__.lower(): kind
-    for kind in (Value, Discounting, Memory, Exploration, Continuous, Pixels, Maze)
+    for kind in (Value, Discounting, Memory, Exploration, Continuous, Pixels, Maze, Navigation)
 }
 
 

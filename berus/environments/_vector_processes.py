@@ -1,6 +1,7 @@
 """Environments that each live in a worker process."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import math
@@ -128,6 +129,10 @@ class _StandIn:
         if not is_method:
             return value
         return lambda *args, **keywords: self._run(_call_method, name, args, keywords)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        """A copy of the environment itself, in this process."""
+        return self._run(copy.deepcopy)
 
 
 def _look_up(environment: dm_env.Environment, name: str) -> tuple[bool, Any]:

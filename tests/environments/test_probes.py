@@ -51,6 +51,7 @@ def towards_the_goal(seen):
         ("memory", lambda seen: seen[0][:2].argmax(), lambda seen: seen[-1][:2].argmax(), 0),
         ("exploration?length=4", lambda seen: [0, 1, 1, 0][len(seen) - 1], lambda seen: 0, 0.01),
         ("continuous?dimensions=2", lambda seen: seen[-1], lambda seen: np.zeros(2), 0),
+        ("navigation?size=2,walls=0,slack=1", towards_the_goal, lambda seen: 0, 1 / 6),
         ("pixels", quarter, lambda seen: 3, 0.25),
         ("pixels?size=5", quarter, lambda seen: 0, 0.25),
     ],
@@ -67,6 +68,12 @@ def test_the_shortest_way_through_a_maze_earns_its_optimal_return(rooms, layout)
     maze = environments.load(f"probe:maze?rooms={rooms},layout={layout}")
     assert returns(maze, towards_the_goal, 1) == pytest.approx([maze.optimal_return])
     assert returns(maze, lambda seen: 0, 1) == pytest.approx([-1])
+
+
+def test_every_navigation_episode_is_new_and_can_be_solved_by_the_shortest_way():
+    probe = environments.load("probe:navigation?slack=1")
+    assert set(returns(probe, towards_the_goal, 100)) == {1}
+    assert len({probe.reset().observation.tobytes() for _ in range(50)}) == 50
 
 
 def test_a_maze_truncates_and_draws_itself():

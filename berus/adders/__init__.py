@@ -3,6 +3,7 @@
 from berus.adders._adder import Adder
 from berus.adders._base import BaseAdder, Window
 from berus.adders._item_list import ItemList
+from berus.adders._pwil import PWILAdder
 from berus.adders._recording import EpisodeRecorder, load_episodes
 from berus.adders._sequence import EndBehavior, EpisodeAdder, RowKind, SequenceAdder
 from berus.adders._trajectory_buffer import Trajectory, TrajectoryBuffer
@@ -33,6 +34,7 @@ __all__ = [
     "ItemList",
     "MonteCarloAdder",
     "NStepTransitionAdder",
+    "PWILAdder",
     "RewardMapAdder",
     "RowKind",
     "SequenceAdder",

@@ -18,11 +18,20 @@ from berus.agents._experience import (
 from berus.agents._saved_policy import load_policy
 
 if TYPE_CHECKING:
+    from berus.agents import parts
+    from berus.agents._algorithms.a2c import A2C
+    from berus.agents._algorithms.ddpg import DDPG
     from berus.agents._algorithms.dqn import DQN
+    from berus.agents._algorithms.ppo import PPO
+    from berus.agents._algorithms.sac import SAC
     from berus.agents._exploration import epsilon_greedy
 
 __all__ = [
+    "A2C",
+    "DDPG",
     "DQN",
+    "PPO",
+    "SAC",
     "Agent",
     "AgentDefinition",
     "Decision",
@@ -43,9 +52,18 @@ __all__ = [
     "epsilon_greedy",
     "load_policy",
     "make_agent",
+    "parts",
 ]
 
 # These import TensorFlow.
 __getattr__ = lazy_exports(
-    __name__, {"DQN": "berus.agents._algorithms.dqn", "epsilon_greedy": "berus.agents._exploration"}
+    __name__,
+    {
+        **{
+            name: f"berus.agents._algorithms.{name.lower()}"
+            for name in ("A2C", "DDPG", "DQN", "PPO", "SAC")
+        },
+        "epsilon_greedy": "berus.agents._exploration",
+        "parts": "berus.agents.parts",
+    },
 )

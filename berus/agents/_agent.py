@@ -116,6 +116,10 @@ class DefinedAgent(Actor, VectorActor):
             self.close()
             raise
 
+    def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
+        """Shows it the environments, for an agent that plans in copies. The loops call this."""
+        self._policy.attach(environments)
+
     def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
         if len(observations) != self._count:
             raise ValueError(

@@ -98,8 +98,8 @@ class AgentDefinition:
 
     Config: ClassVar[type] = NoOptions
     """A frozen dataclass of the options. Each has a default, and a docstring below it."""
-    action_kinds: ClassVar[Collection[str]] = ("discrete", "continuous", "other")
-    """The action specs that it takes: a `DiscreteArray`, a bounded array of floats, any other."""
+    action_kinds: ClassVar[Collection[str]] = ("discrete", "multi-discrete", "continuous", "other")
+    """What it takes: a `DiscreteArray`, a bounded array of integers or of floats, any other."""
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
 

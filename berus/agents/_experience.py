@@ -94,8 +94,6 @@ class SideTable:
     _: dataclasses.KW_ONLY
     batch_size: int
     capacity: int
-    priority: Callable[[Any], float] | None = None
-    """Items are drawn in proportion to this function of them, or else uniformly."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

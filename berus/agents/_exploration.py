@@ -1,15 +1,29 @@
 """Ways to pick an action from a network's output, for use inside `act`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from berus._errors import UsageError
 from berus.agents._definition import Noise, Tensor
+from berus.losses._value import only_legal
 from berus.types import NestedTensor
 
-_FORBIDDEN = -1e30
-"""Finite, so that a probability of 0 times it is 0."""
+
+class SeededNoise:
+    """`Noise` for compiled learning code, from the seed that a loss is given."""
+
+    def __init__(self, seed: Tensor) -> None:
+        self._seed = seed
+
+    def uniform(self, shape: Sequence[int]) -> Tensor:
+        return tf.random.stateless_uniform(shape, self._next_seed())
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        return tf.random.stateless_normal(shape, self._next_seed())
+
+    def _next_seed(self) -> Tensor:
+        self._seed += tf.constant([1_000_003, 0], self._seed.dtype)
+        return self._seed
 
 
 def legal_actions(observation: NestedTensor) -> Tensor:
@@ -25,18 +39,6 @@ def legal_actions(observation: NestedTensor) -> Tensor:
         return None
     legal = tf.cast(legal, tf.bool)
     return legal | ~tf.reduce_any(legal, axis=-1, keepdims=True)
-
-
-def only_legal(scores: Tensor, legal: Tensor) -> Tensor:
-    """Values or logits, [..., A], under which no maximum or sample is an illegal action."""
-    if legal is None:
-        return scores
-    if legal.shape[-1] != scores.shape[-1]:
-        raise UsageError(
-            f"The observation's legal_actions has {legal.shape[-1]} entries, but there are "
-            f"{scores.shape[-1]} actions."
-        )
-    return tf.where(legal, scores, _FORBIDDEN)
 
 
 def epsilon_greedy(q: Tensor, epsilon: Tensor, noise: Noise, legal: Tensor = None) -> Tensor:

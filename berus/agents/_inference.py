@@ -16,6 +16,7 @@ import tree
 from berus._layout import ArraySpec
 from berus.agents._numpy_graph import NumpyGraph
 from berus.agents._numpy_ops import Unsupported
+from berus.agents._policy import Policy
 from berus.agents._trace import Trace
 
 _CHECKS = 3
@@ -73,6 +74,28 @@ class Inference:
         except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:
             raise Unsupported(f"an error on made-up inputs ({error})") from error
         return graph
+
+
+class InferencePolicy(Policy):
+    """A policy that runs traces, and keeps them up with the variables that they read."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._inferences: list[Inference] = []
+        self._variables: dict[int, Any] = {}
+
+    def variables(self) -> Sequence[Any]:
+        return list(self._variables.values())
+
+    def refresh(self, values: Sequence[Any] = ()) -> None:
+        known = dict(zip(self._variables, values, strict=False))
+        for inference in self._inferences:
+            inference.refresh(known)
+
+    def _inference(self, trace: Trace) -> Inference:
+        self._inferences.append(Inference(trace, self._rng))
+        self._variables.update({id(variable): variable for variable in trace.variables})
+        return self._inferences[-1]
 
 
 def _example(spec: ArraySpec, rng: np.random.Generator) -> Any:

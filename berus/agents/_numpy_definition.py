@@ -26,3 +26,9 @@ class NumpyDefinition(AgentDefinition):
 
     def _arrays(self) -> dict[str, list[Any]]:
         return {name: [x] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+
+
+def best_of(scores: Any, rng: np.random.Generator) -> int:
+    """The index of the highest score. Ties are broken at random."""
+    best = np.flatnonzero(scores == scores.max())
+    return int(best[0] if len(best) == 1 else rng.choice(best))

@@ -29,6 +29,9 @@ class Policy(abc.ABC):
         """What to store with that environment's latest action."""
         return ()
 
+    def attach(self, environments: Sequence[dm_env.Environment]) -> None:  # noqa: B027
+        """Takes note of the live environments, which it may copy but never step."""
+
     def reset(self, index: int) -> None:  # noqa: B027
         """Starts an episode in that environment."""
 

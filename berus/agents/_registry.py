@@ -23,6 +23,16 @@ BUILT_IN = {
     "ddpg": "ddpg:DDPG",
     "sac": "sac:SAC",
     "pwil": "pwil:PWIL",
+    "pwil_ddpg": "pwil:PWILOnDDPG",
+    "a2c": "a2c:A2C",
+    "actor_critic_rnn": "a2c:ActorCriticRNN",
+    "impala": "impala:IMPALA",
+    "ppo": "ppo:PPO",
+    "icm": "curious:ICM",
+    "rnd": "curious:RND",
+    "unreal": "unreal:UNREAL",
+    "randal": "unreal:RANDAL",
+    "imagination": "curious:Imagination",
 }
 """Where each is, in `_ALGORITHMS`."""
 _ALGORITHMS = "berus.agents._algorithms"
@@ -30,8 +40,11 @@ _ALGORITHMS = "berus.agents._algorithms"
 _ACTIONS = {
     "discrete": "one discrete action",
     "continuous": "bounded continuous actions",
-    "other": "nested, unbounded or multi-discrete actions",
+    "multi-discrete": "several discrete actions",
+    "other": "nested or unbounded actions",
 }
+_MOST_CHOICES = 10_000
+"""An integer with a wider range than this is a quantity, not a choice."""
 
 
 def load_definition(name: str) -> type[AgentDefinition]:
@@ -46,6 +59,9 @@ def action_kind(spec: Any) -> str:
     if hasattr(spec, "minimum") and not is_nest(spec) and spec.dtype.kind == "f":
         bounded = np.isfinite(spec.minimum).all() and np.isfinite(spec.maximum).all()
         return "continuous" if bounded else "other"
+    if hasattr(spec, "minimum") and not is_nest(spec):
+        choices = np.max(spec.maximum.astype(float) - spec.minimum.astype(float))
+        return "multi-discrete" if choices < _MOST_CHOICES else "other"
     return "other"
 
 

@@ -78,12 +78,8 @@ class RolloutStore(Store):
         self._timesteps[index] = dm_env.TimeStep(timestep.step_type, None, None, observation)
 
     def _adder(self) -> Adder:
-        return ForkingAdder(
-            [
-                table.adder(self.replay, priority_fns={name: table.priority or (lambda _: 1.0)})
-                for name, table in self._tables.items()
-            ]
-        )
+        tables = self._tables.items()
+        return ForkingAdder([t.adder(self.replay, priority_fns={name: None}) for name, t in tables])
 
     def _sample(self, name: str, table: SideTable) -> list[Any]:
         if self.replay is not None and self.replay.can_sample(table.batch_size, name):
@@ -93,5 +89,4 @@ class RolloutStore(Store):
 
 
 def _table(name: str, table: SideTable) -> Table:
-    sampler: Any = "uniform" if table.priority is None else "prioritized"
-    return Table(name, max_size=table.capacity, sampler=sampler, signature=table.signature)
+    return Table(name, max_size=table.capacity, signature=table.signature)

@@ -51,3 +51,27 @@ def as_rollout(sequences: MaskedStep) -> Rollout:
         extras=now.extras,
         mask=now.mask == int(RowKind.TRANSITION),
     )
+
+
+def shuffled_minibatches(
+    steps: NestedTensor, length: int, count: int, epochs: int, seed: Tensor
+) -> NestedTensor:
+    """Cuts [T, N, ...] into runs of `length` rows, and deals them into `count` minibatches.
+
+    It deals anew for each epoch, giving [epochs * count, length, runs, ...]. Where the sizes do
+    not divide, it pads with zeros, which a mask among the leaves reads as False.
+    """
+    rows, columns = tree.flatten(steps)[0].shape[:2]
+    length = min(length, rows)
+    pieces = -(-rows // length)
+    count = min(count, pieces * columns)
+    size = -(-pieces * columns // count)
+    order = tf.argsort(tf.random.stateless_uniform([epochs, count * size], seed))
+    order = tf.reshape(order, [epochs * count, 1, size])
+    row = order // columns * length + tf.range(length)[:, None]
+    places = tf.where(row < rows, row * columns + order % columns, rows * columns)
+
+    def dealt(x: Tensor) -> Tensor:
+        return tf.gather(tf.concat([x, tf.zeros_like(x[:1])], axis=0), places)
+
+    return tree.map_structure(dealt, merge_time(steps))

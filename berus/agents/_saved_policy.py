@@ -1,7 +1,7 @@
 """A trained policy on its own: no learner, no replay, and none of its network's code."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ BEST_POLICY = "best_policy.npz"
 _FORMAT = Format("berus-policy", 1)
 _KINDS = {
     "random": "berus.agents._algorithms.uniform:RandomPolicy",
+    "linear": "berus.agents._algorithms.sarsa_lambda:LinearPolicy",
+    "search": "berus.agents._search_policy:SearchPolicy",
+    "ucb": "berus.agents._algorithms.ucb:UCBPolicy",
     "traced": "berus.agents._traced_policy:TracedPolicy",
 }
 """The class whose `load` reads each kind of saved policy."""
@@ -40,6 +43,10 @@ class PolicyActor(Actor):
         return self._policy.act((observation,), self.steps)[0]
 
     __call__ = select_action
+
+    def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
+        """Shows it the environment, for a policy that plans in copies. The loops call this."""
+        self._policy.attach(environments)
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         self._policy.reset(0)

@@ -9,21 +9,20 @@ import tree
 
 from berus._layout import ArraySpec, Layout, Mismatch, array_specs, named_leaves, unpacker
 from berus.agents._definition import AgentDefinition, Decision, Noise, Situation
-from berus.agents._inference import Inference
-from berus.agents._policy import Policy
+from berus.agents._inference import InferencePolicy
 from berus.agents._trace import Trace
 from berus.types import NestedArray, NestedSpec
 
 _STEPS = ArraySpec((), np.dtype(np.float32))
 
 
-class TracedPolicy(Policy):
+class TracedPolicy(InferencePolicy):
     def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
         """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state."""
+        super().__init__(rng)
         self._traces = act, start
-        self._variable_ids = [id(variable) for variable in self.variables()]
-        self._act = Inference(act, rng)
-        self._start = Inference(start, rng) if tree.flatten(start.output_spec) else None
+        self._act = self._inference(act)
+        self._start = self._inference(start) if tree.flatten(start.output_spec) else None
         observation, state, _ = act.input_spec
         self._observation = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, observation))
         self._dtypes = [leaf.dtype for leaf in self._observation.leaves]
@@ -92,16 +91,6 @@ class TracedPolicy(Policy):
             self._state = [leaf.copy() for leaf in self._state]
             for leaf, first in zip(self._state, self._start([]), strict=True):
                 leaf[index] = first[0]
-
-    def variables(self) -> Sequence[Any]:
-        found = {id(v): v for trace in self._traces for v in trace.variables}
-        return list(found.values())
-
-    def refresh(self, values: Sequence[Any] = ()) -> None:
-        known = dict(zip(self._variable_ids, values, strict=False))
-        self._act.refresh(known)
-        if self._start is not None:
-            self._start.refresh(known)
 
 
 def _as_spec(action: Any, spec: NestedSpec) -> Any:

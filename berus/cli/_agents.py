@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.agent is None:
         for name in BUILT_IN:
-            print(f"{name:<10}{_summary(load_definition(name))}")
+            print(f"{name:<18}{_summary(load_definition(name))}")
         print("\n`berus agents AGENT` lists an agent's options.")
         return 0
     definition = AgentSource.of(arguments.agent).definition()

@@ -16,6 +16,7 @@ from berus._layout import named_leaves
 from berus.adders import Adder
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
+from berus.loops._attaching import attach
 from berus.specs import EnvironmentSpec
 from berus.wrappers import StepLimitWrapper
 from berus.wrappers._state import restore_wrappers
@@ -80,6 +81,7 @@ def play(
     """Each episode's return, summed over any nest, and its length; fewer once `stop()` is true."""
     outcomes: list[tuple[float, int]] = []
     limited = StepLimitWrapper(environment, episode_limit)
+    attach(actor, (environment,))
     rewards = environment.reward_spec()
     scalar = not tree.is_nested(rewards) and not rewards.shape
     for _ in range(episodes):

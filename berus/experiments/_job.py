@@ -14,6 +14,7 @@ from berus.core import Actor
 from berus.environments._bsuite import load_bsuite, stream_seed
 from berus.experiments._agents import AgentSource, close
 from berus.loggers._throttle import Throttle
+from berus.loops._attaching import attach
 from berus.scorecard._catalogue import experiment_of
 from berus.scorecard._scoring import deep_sea_solved
 from berus.specs import make_environment_spec
@@ -88,6 +89,7 @@ class Job:
             global_seed=stream_seed(self.seed, self.bsuite_id, "global"),
         )
         try:
+            attach(actor, (environment,))
             yield environment, actor
         finally:
             close(actor)

@@ -8,6 +8,7 @@ import dm_env
 
 from berus.core import Actor
 from berus.loggers import Counter, Logger, make_default_logger
+from berus.loops._attaching import attach
 from berus.loops._limits import limits
 from berus.loops._observers import EnvLoopObserver
 from berus.loops._tracker import EpisodeTracker, tracker_for
@@ -52,6 +53,7 @@ class EnvironmentLoop:
         environment, actor, tracker = self._environment, self._actor, self._tracker
         steps, selecting, stepping = 0, 0.0, 0.0
 
+        attach(actor, (environment,))
         tracker.start()
         start = perf_counter()
         timestep = environment.reset()

@@ -8,6 +8,7 @@ import dm_env
 from berus._errors import UsageError
 from berus.environments._vector import VectorEnvironment
 from berus.loggers import Counter, Logger, make_default_logger
+from berus.loops._attaching import attach
 from berus.loops._limits import limits
 from berus.loops._observers import EnvLoopObserver
 from berus.loops._tracker import EpisodeTracker, tracker_for
@@ -73,6 +74,7 @@ class VectorLoop:
         max_episodes, max_steps = limits(num_episodes, num_steps)
         count = len(self._environments)
         episodes = steps = 0
+        attach(self._actor, [self._environments[index] for index in range(count)])
         try:
             while episodes < max_episodes and steps < max_steps:
                 if self._between_episodes:

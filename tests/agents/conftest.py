@@ -1,9 +1,14 @@
+import os
+
 import dm_env
 import numpy as np
 import pytest
 from dm_env import specs
 
 import berus
+
+SEED = int(os.environ.get("BERUS_TEST_SEED", 0))
+"""The learning tests should pass with any."""
 
 
 class Corridor(dm_env.Environment):
@@ -58,6 +63,51 @@ def play():
         return [float(row["episode_return"]) for row in log.data]
 
     return play
+
+
+@pytest.fixture
+def trained():
+    """Trains an agent on a named environment, and gives it."""
+
+    def trained(agent, name, steps, config=None, *, envs=1, seed=SEED):
+        def factory(seed):
+            return berus.environments.load(name, seed) if isinstance(name, str) else name(seed)
+
+        with berus.environments.VectorEnvironment(factory, envs, seed=seed) as environments:
+            spec = berus.make_environment_spec(environments)
+            agent = berus.agents.make_agent(agent, spec, config, seed=seed, num_environments=envs)
+            log = berus.loggers.InMemoryLogger()
+            berus.VectorLoop(environments, agent, logger=log).run(num_steps=steps)
+        agent.held_out = factory(12345)
+        agent.returns = [float(row["episode_return"]) for row in log.data]
+        return agent
+
+    return trained
+
+
+@pytest.fixture
+def final_return(trained, play):
+    """Trains likewise, and gives the mean return of the evaluation policy."""
+
+    def final_return(*arguments, episodes=200, **options):
+        agent = trained(*arguments, **options)
+        return np.mean(play(agent.evaluation_actor(), agent.held_out, episodes))
+
+    return final_return
+
+
+@pytest.fixture
+def gradients():
+    """The gradient of a loss's mean for each of some variables, with zeros where there is none."""
+    import tensorflow as tf
+
+    def gradients(loss, variables):
+        with tf.GradientTape() as tape:
+            value = tf.reduce_mean(loss())
+        found = tape.gradient(value, list(variables), unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient).numpy() for gradient in found]
+
+    return gradients
 
 
 @pytest.fixture(params=["embedded", "reverb"])

@@ -23,10 +23,13 @@ from berus.cli._config_file import read_config_file
 
 SMALL = {
     "batch_size": 4,
+    "epochs": 2,
     "fused_updates": 3,
+    "horizon": 2,
     "hidden_sizes": [8],
     "min_replay_size": 6,
     "replay_capacity": 30,
+    "replay_length": 2,
     "rollout_length": 3,
     "warm_up_steps": 5,
 }
@@ -34,6 +37,7 @@ EPISODES = 8
 ACTIONS = {
     "discrete": specs.DiscreteArray(3),
     "continuous": specs.BoundedArray([2], np.float32, [-1, 0], [1, 4]),
+    "multi-discrete": specs.BoundedArray([2], np.int64, [0, -1], [1, 2]),
     "other": {"keys": specs.DiscreteArray(2), "text": specs.Array([2], np.float32)},
 }
 

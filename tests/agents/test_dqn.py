@@ -10,18 +10,18 @@ from berus.agents._table_stores import importance_weights
 from berus.types import Transition
 
 
-def final_return(play, environment, config=None, **options):
+def late_return(play, environment, config=None, **options):
     spec = berus.make_environment_spec(environment)
     with make_agent("dqn", spec, {"epsilon": 0.1, **(config or {})}, **options) as agent:
         return np.mean(play(agent, environment, 400)[-150:])
 
 
 def test_it_waits_for_a_delayed_reward(play, corridor, backend):
-    assert final_return(play, corridor(), replay=backend) > 0.85
+    assert late_return(play, corridor(), replay=backend) > 0.85
 
 
 def test_without_bootstrapping_it_takes_the_quick_reward(play, corridor):
-    assert final_return(play, corridor(), {"discount": 0}) < 0.35
+    assert late_return(play, corridor(), {"discount": 0}) < 0.35
 
 
 def test_it_learns_with_every_option_on_nested_observations(play, corridor):
@@ -34,7 +34,7 @@ def test_it_learns_with_every_option_on_nested_observations(play, corridor):
         "max_gradient_norm": 10,
         "epsilon_decay_steps": 300,
     }
-    assert final_return(play, corridor(nested=True), config) > 0.85
+    assert late_return(play, corridor(nested=True), config) > 0.85
 
 
 def test_the_defaults_are_bsuites():

@@ -207,7 +207,8 @@ def test_an_evaluation_epsilon_of_zero_means_zero():
     ("spec", "message"),
     [
         (spec_with(specs.BoundedArray([1], np.float32, -1, 1)), "bounded continuous actions"),
-        (spec_with({"a": specs.DiscreteArray(2)}), "nested, unbounded or multi-discrete"),
+        (spec_with({"a": specs.DiscreteArray(2)}), "nested or unbounded"),
+        (spec_with(specs.BoundedArray([2], int, 0, [1, 4])), "several discrete"),
         (spec_with(specs.DiscreteArray(2), {"a": SCALAR}), "one number for the reward"),
     ],
 )

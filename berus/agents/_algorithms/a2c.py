@@ -1,0 +1,50 @@
+"""Synchronous advantage actor-critic, feed-forward and recurrent."""
+
+import dataclasses
+from typing import Any, Literal
+
+from berus import losses
+from berus._config import Count, Fraction, Natural, NonNegative, Positive
+from berus.agents._actor_critic import ActorCritic, ActorCriticConfig
+from berus.agents._experience import Rollout, RolloutConfig
+from berus.losses._policy import Distribution
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class A2CConfig(ActorCriticConfig, RolloutConfig):
+    returns: Literal["gae", "lambda", "n_step"] = "gae"
+    """The estimator: gae, lambda (the same sum, by its other recursion) or n_step."""
+    n_step: Count | None = None
+    """For n_step: the rewards summed before bootstrapping; by default, to the rollout's end."""
+
+
+class A2C(ActorCritic):
+    """Advantage actor-critic (Mnih et al. 2016), synchronous over one environment or many."""
+
+    Config = A2CConfig
+
+    def _returns(self, step: tuple[Any, ...], rollout: Rollout, policy: Distribution) -> Any:
+        config, (v_tm1, *outcome) = self.config, step
+        if config.returns == "gae":
+            return super()._returns(step, rollout, policy)
+        if config.returns == "lambda":
+            target = losses.lambda_returns(*outcome, config.trace_decay)
+        else:
+            target = losses.n_step_returns(*outcome, config.n_step)
+        return target, target - v_tm1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticRNNConfig(A2CConfig):
+    lstm_size: Natural = 64
+    learning_rate: Positive = 3e-3
+    trace_decay: Fraction = 0.9
+    value_cost: NonNegative = 2.0
+    entropy_cost: NonNegative = 0.0
+    max_gradient_norm: Positive | None = 5.0
+
+
+class ActorCriticRNN(A2C):
+    """Advantage actor-critic with an LSTM, and the settings of bsuite's baseline."""
+
+    Config = ActorCriticRNNConfig

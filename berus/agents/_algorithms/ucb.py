@@ -1,0 +1,75 @@
+"""Optimism for bandits."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from berus._config import NonNegative
+from berus.agents._numpy_definition import NumpyDefinition, best_of
+from berus.agents._policy import Policy
+from berus.types import NestedArray
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UCBConfig:
+    exploration: NonNegative = 2.0
+    """An arm's bonus is the root of this times ln(all pulls) over its own pulls."""
+
+
+class UCB(NumpyDefinition):
+    """UCB1 (Auer et al. 2002), with one bandit for each environment. It ignores observations."""
+
+    Config = UCBConfig
+    action_kinds = ("discrete",)
+
+    def expect_environments(self, count: int) -> None:
+        self.pulls = np.zeros((count, self.spec.actions.num_values), np.int64)
+        self.means = np.zeros(self.pulls.shape)
+
+    def _policy(self, rng: np.random.Generator, count: int, *, evaluation: bool) -> Policy:
+        exploration = None if evaluation else self.config.exploration
+        return UCBPolicy(self.pulls, self.means, exploration, self.spec.actions.dtype.name, rng)
+
+
+@dataclasses.dataclass(frozen=True)
+class UCBPolicy(Policy):
+    pulls: Any
+    means: Any
+    exploration: float | None
+    """None takes the best arm over all the bandits together, and learns nothing."""
+    dtype: str
+    rng: np.random.Generator
+
+    def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
+        pulls = self.pulls
+        if self.exploration is None:
+            means = (pulls * self.means).sum(0) / np.maximum(pulls.sum(0), 1)
+            scores = [np.where(pulls.any(0), means, -np.inf)]
+        else:
+            logarithm = np.log(np.maximum(pulls.sum(1, keepdims=True), 1))
+            bonus = np.sqrt(self.exploration * logarithm / np.maximum(pulls, 1))
+            scores = np.where(pulls > 0, self.means + bonus, np.inf)
+        return [np.dtype(self.dtype).type(best_of(row, self.rng)) for row in scores]
+
+    def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        if self.exploration is None or next_timestep.first():
+            return
+        arm, reward = (index, int(action)), float(next_timestep.reward)
+        if not np.isfinite(reward):
+            raise FloatingPointError(f"The reward of arm {action} became {reward}.")
+        self.pulls[arm] += 1
+        self.means[arm] += (reward - self.means[arm]) / self.pulls[arm]
+
+    def anew(self, rng: np.random.Generator) -> "UCBPolicy":
+        return self.load(self.export(), rng)
+
+    def export(self) -> dict[str, Any]:
+        arrays = {"pulls": self.pulls.copy(), "means": self.means.copy()}
+        return {"kind": "ucb", **arrays, "dtype": self.dtype}
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "UCBPolicy":
+        return cls(saved["pulls"], saved["means"], None, saved["dtype"], rng)

@@ -1,0 +1,151 @@
+import dm_env
+import numpy as np
+import pytest
+import tensorflow as tf
+import tree
+from dm_env import specs
+
+import berus
+from berus.agents import make_agent
+from berus.agents._rollouts import as_rollout, shuffled_minibatches
+from berus.environments._game import Game
+from berus.wrappers import RewardScale
+
+
+class Dials(Game):
+    """One step. Two dials, with three and two settings, pay a half each for the right one."""
+
+    def observation_spec(self):
+        return specs.Array([1], np.float32)
+
+    def action_spec(self):
+        return specs.BoundedArray([2], np.int32, [-1, 0], [1, 1])
+
+    def _start(self):
+        pass
+
+    def _act(self, action):
+        return np.mean(self.action_spec().validate(action) == [-1, 1]), True
+
+    def _observe(self):
+        return np.ones(1, np.float32)
+
+
+@pytest.mark.parametrize("returns", ["gae", "lambda", "n_step"])
+def test_a2c_waits_for_a_delayed_reward(final_return, corridor, returns):
+    config = {"returns": returns, "rollout_length": 4}
+    assert final_return("a2c", lambda _: corridor(), 3_000, config, envs=4, episodes=1) == 1
+
+
+def test_without_a_discount_a2c_takes_the_quick_reward(final_return, corridor):
+    config = {"discount": 0, "rollout_length": 4}
+    assert final_return("a2c", lambda _: corridor(), 3_000, config, envs=4, episodes=1) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("actor_critic_rnn", {"rollout_length": 8}),
+        ("impala", {"rollout_length": 4, "batch_size": 8}),
+        (
+            "ppo",
+            {"rollout_length": 32, "lstm_size": 32, "sequence_length": 8, "learning_rate": 3e-3},
+        ),
+    ],
+)
+def test_memory_needs_recurrence(final_return, name, config):
+    assert final_return(name, "probe:memory", 12_000, config, envs=4) > 0.9
+    assert final_return(name, "probe:memory", 12_000, config | {"lstm_size": 0}, envs=4) < 0.3
+
+
+@pytest.mark.parametrize("name", ["actor_critic_rnn", "impala"])
+def test_before_any_update_the_learner_has_the_actors_logits_across_a_reset(name):
+    class Telling(berus.agents._registry.load_definition(name)):
+        def _more_extras(self, parameters):
+            return {"behaviour": parameters}
+
+    environment = berus.environments.load("probe:memory")
+    config = {"rollout_length": 3}
+    config |= {"batch_size": 2} if name == "impala" else {"learn_at_episode_end": False}
+    agent = make_agent(Telling, berus.make_environment_spec(environment), config)
+    rollouts = []
+
+    def take_instead_of_learning():
+        if agent._store.due(agent.steps):
+            leaves = [tf.constant(leaf[0]) for leaf in agent._store.draw().data]
+            batch = tree.unflatten_as(agent._store.signature, leaves)
+            rollouts.append(as_rollout(batch) if name == "impala" else batch)
+
+    agent.update = take_instead_of_learning
+    berus.EnvironmentLoop(environment, agent, logger=berus.loggers.NoOpLogger()).run(3)
+    assert len(rollouts) >= 3
+    for rollout in rollouts:
+        ours = agent.definition.unroll(rollout).policy.logits[rollout.mask]
+        np.testing.assert_allclose(ours, rollout.extras["behaviour"][rollout.mask], atol=1e-7)
+        assert np.abs(ours).max() > 1e-4
+
+
+def test_what_is_in_the_padding_changes_no_loss(corridor):
+    environment = corridor()
+    config = {"rollout_length": 6, "batch_size": 2}
+    agent = make_agent("impala", berus.make_environment_spec(environment), config)
+    log = berus.loggers.NoOpLogger()
+    berus.EnvironmentLoop(environment, agent, logger=log, should_update=False).run(2)
+    clean = agent._store.replay.sample(2).data
+    dirty = tree.map_structure(np.copy, clean)
+    for leaf in (dirty.observation, dirty.reward, dirty.discount, dirty.extras["behaviour"]):
+        leaf[:, 4:] = 7
+    dirty.reward[:, 3] = 7
+
+    def loss(batch):
+        prepared = agent.definition.prepare(tree.map_structure(tf.constant, batch), None)
+        return agent.definition.on_policy_loss(tree.map_structure(lambda x: x[0], prepared)).value
+
+    assert loss(clean) == loss(dirty) != 0
+
+
+def test_one_environment_is_learned_from_at_each_episodes_end_in_a_few_lengths(trained):
+    agent = trained("a2c", "probe:discounting?delay=5", 60, {"rollout_length": 8})
+    assert agent._learner.updates_done == len(agent.returns)
+    assert {shape[1] for shape in agent._learner._compiled} == {1, 8}
+
+
+def test_each_pass_deals_every_step_once():
+    steps = tf.reshape(tf.range(1, 22), [7, 3])
+    dealt = shuffled_minibatches(steps, 2, 4, 2, tf.constant([1, 2])).numpy()
+    assert dealt.shape == (8, 2, 3)
+    for one_pass in (dealt[:4], dealt[4:]):
+        assert sorted(one_pass[one_pass > 0]) == list(range(1, 22))
+    assert ((dealt[:, 1] == dealt[:, 0] + 3) | (dealt[:, 1] == 0)).all()
+    assert (dealt[:4] != dealt[4:]).any()
+
+
+@pytest.mark.parametrize(
+    "task", ["probe:continuous?dimensions=2", lambda _: Dials()], ids=["gaussian", "dials"]
+)
+def test_ppo_learns_other_kinds_of_action(final_return, task):
+    config = {"rollout_length": 32, "learning_rate": 2e-3}
+    assert final_return("ppo", task, 6_000, config, envs=4) > 0.7
+
+
+def test_ppo_learns_the_same_from_rewards_times_1000_if_it_normalises_them(trained, corridor):
+    def weights(scale, **config):
+        def factory(seed):
+            return RewardScale(corridor(), scale)
+
+        agent = trained("ppo", factory, 256, {"rollout_length": 32, **config}, envs=2)
+        return np.concatenate([v.numpy().ravel() for v in agent.definition.network.variables])
+
+    plain = weights(1)
+    np.testing.assert_allclose(weights(1000), plain, atol=1e-4)
+    assert abs(weights(1000, normalize_rewards=False) - plain).max() > 1e-2
+
+
+def test_the_environment_gets_the_clipped_action_and_the_learner_the_raw_one():
+    environment = berus.environments.load("probe:continuous?dimensions=50")
+    agent = make_agent("ppo", berus.make_environment_spec(environment))
+    observation = environment.reset().observation
+    agent.observe_first(dm_env.restart(observation))
+    action, raw = agent.select_action(observation), agent._policy.extras(0)["sample"]
+    assert abs(raw).max() > 1
+    np.testing.assert_allclose(action, np.clip(raw, -1, 1))

@@ -9,6 +9,7 @@ A run is a table, with an `agent`, any `config`, an optional `target`, and one o
     environment   Trains for `steps`, and gives the mean return of the last policy over 100 fresh
                   episodes (or `episodes`). `train` holds further arguments of `berus.train`, and
                   `test` another environment to evaluate in. `file` is a config to start from.
+                  The mean return of all the training episodes is printed beside it.
     bsuite        Runs these selectors, with further arguments of `berus.bsuite` in `sweep`, and
                   gives the mean score.
 
@@ -28,6 +29,8 @@ from typing import Any
 from berus._runtime import single_thread_environment
 
 os.environ.update(single_thread_environment())
+
+import pandas as pd
 
 import berus
 from berus.cli._config_file import read_config_file, tomllib
@@ -61,6 +64,11 @@ def measure(name: str, out: Path, seed: int) -> float:
     return berus.evaluate(folder, episodes=episodes, environment=test, last=True)["mean_return"]
 
 
+def training_return(name: str, out: Path, seed: int) -> float:
+    log = out / name / str(seed) / "logs/train/logs.csv"
+    return pd.read_csv(log)["episode_return"].mean()
+
+
 def recording(source: dict[str, Any], out: Path, seed: int) -> Path:
     folder = out / source["run"] / str(seed)
     file = folder / f"{source['episodes']}-episodes.npz"
@@ -92,6 +100,9 @@ def main() -> int:
         verdict = "" if target is None else f", target {target}" + " MISSED" * (mean < target)
         missed |= "MISSED" in verdict
         listing = ", ".join(f"{result:.4g}" for result in results)
+        if "environment" in RUNS[name]:
+            training = statistics.mean(training_return(name, out, s) for s in arguments.seeds)
+            verdict += f"; in training {training:.3g}"
         seconds = time.perf_counter() - start
         print(f"{name}: {listing}; mean {mean:.4g}{verdict} ({seconds:.0f} s)", flush=True)
     return int(missed)

@@ -1,8 +1,8 @@
 """What the policy-gradient agents share: the network, acting, estimates, and the attached parts."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
@@ -24,9 +24,10 @@ from berus.agents._definition import (
 from berus.agents._experience import Experience, Rollout, RolloutConfig, Rollouts, SideTable
 from berus.agents._exploration import SeededNoise, legal_actions
 from berus.agents._part import EXTRINSIC, Part, Rewards, ValueHead
-from berus.agents._rollouts import continues, next_row, over_time
+from berus.agents._rollouts import continues, over_time
 from berus.agents._variables import variables_of
 from berus.losses._policy import Distribution
+from berus.losses._returns import next_row
 from berus.networks._building import zero_batch
 from berus.networks._policy_value import Activation, PolicyValueNetwork, make_torso
 from berus.networks._recurrence import unroll
@@ -80,6 +81,16 @@ class Estimates(NamedTuple):
     """[T, N, heads]"""
 
 
+class Stream(NamedTuple):
+    """One value head's view of a rollout, as the return estimators take it. Each is [T, N]."""
+
+    v_tm1: Tensor
+    r_t: Tensor
+    discount_t: Tensor
+    v_t: Tensor
+    continues_t: Tensor
+
+
 class Minibatch(NamedTuple):
     rollout: Rollout
     rewards: Rewards
@@ -88,7 +99,7 @@ class Minibatch(NamedTuple):
 class ActorCritic(AgentDefinition):
     """Makes one policy-gradient step on each rollout. Subclasses change how, and add parts."""
 
-    action_kinds = ("discrete", "multi-discrete", "continuous")
+    action_kinds: ClassVar[Collection[str]] = ("discrete", "multi-discrete", "continuous")
     config: Any
 
     def __init__(self, spec: EnvironmentSpec, config: ActorCriticConfig) -> None:
@@ -209,7 +220,7 @@ class ActorCritic(AgentDefinition):
         """Each head's value targets, and their advantages in a weighted sum."""
         rollout, values = batch.rollout, tf.stop_gradient(outputs.values)
         _, next_values = self.look_ahead(rollout, outputs)
-        advantage, targets = 0.0, []
+        advantage, targets = 0.0, list[Tensor]()
         for index, head in enumerate(self.heads):
             v_tm1, v_t = values[..., index], next_values[..., index]
             discount, onward = head.discount * rollout.discount, continues(rollout)
@@ -219,8 +230,8 @@ class ActorCritic(AgentDefinition):
                     onward, next_row(v_tm1), self._start_value(index, rollout, v_tm1)
                 )
                 v_t = tf.where(rollout.last, opening, v_t)
-            step = (v_tm1, batch.rewards[head.name], discount, v_t, onward)
-            target, own = self._returns(step, rollout, outputs.policy)
+            stream = Stream(v_tm1, batch.rewards[head.name], discount, v_t, onward)
+            target, own = self._returns(stream, rollout, outputs.policy)
             advantage, targets = advantage + head.weight * own, [*targets, target]
         return Estimates(advantage, tf.stack(targets, axis=-1))
 
@@ -232,10 +243,10 @@ class ActorCritic(AgentDefinition):
         policy_loss = losses.policy_gradient(log_prob, estimates.advantage)
         return self._combined(policy_loss, outputs, estimates, batch.rollout.mask)
 
-    def _returns(self, step: tuple[Any, ...], rollout: Rollout, policy: Distribution) -> Any:
-        """The targets and advantages of one head. `step` is what the estimators take."""
-        advantage = losses.generalized_advantages(*step, self.config.trace_decay)
-        return step[0] + advantage, advantage
+    def _returns(self, stream: Stream, rollout: Rollout, policy: Distribution) -> Any:
+        """The targets and advantages of one head."""
+        advantage = losses.generalized_advantages(*stream, self.config.trace_decay)
+        return stream.v_tm1 + advantage, advantage
 
     def _own_loss(self, batch: Any) -> Loss:
         return self.on_policy_loss(batch)

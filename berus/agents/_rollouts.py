@@ -9,12 +9,8 @@ import tree
 from berus.adders import RowKind
 from berus.agents._definition import Tensor
 from berus.agents._experience import Rollout
+from berus.losses._returns import next_row
 from berus.types import MaskedStep, NestedTensor
-
-
-def next_row(x: Tensor) -> Tensor:
-    """Row t + 1 in place of row t, and zeros in the last."""
-    return tf.concat([x[1:], tf.zeros_like(x[:1])], axis=0)
 
 
 def continues(rollout: Rollout) -> Tensor:

@@ -1,7 +1,7 @@
 """A policy that searches before each action."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dm_env
@@ -76,6 +76,7 @@ class SearchPolicy(InferencePolicy):
 
     def _visit_counts(self, index: int, observation: NestedArray) -> Any:
         settings, leaves = self._settings, self._leaves(observation)
+        step: Callable[[Any, int], Node]
         if self._model is not None:
             root, step = self._node(leaves, leaves), self._imagine
         elif index < len(self._environments):

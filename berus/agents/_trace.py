@@ -43,9 +43,8 @@ class Trace:
             result = function(unpack(tensors), _Noise(list(tensors[len(leaves) :])))
             return [tf.identity(tensor) for tensor in tree.flatten(result)]
 
-        signature = [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in leaves]
-        signature += [tf.TensorSpec(shape) for _, shape in recorder.draws]
-        concrete = tf.function(flat, autograph=False).get_concrete_function(*signature)
+        concrete = _concrete(flat, input_spec, recorder.draws)
+        arguments = len(leaves) + len(recorder.draws)
         names = [tensor.op.name for tensor in concrete.inputs]
         variables = {id(variable.handle): variable for variable in concrete.variables}
         captured = [variables.get(id(tensor), tensor) for tensor in concrete.captured_inputs]
@@ -55,9 +54,9 @@ class Trace:
             input_spec=input_spec,
             draws=recorder.draws,
             output_spec=array_specs(outputs),
-            argument_names=names[: len(signature)],
+            argument_names=names[:arguments],
             output_names=[tensor.name for tensor in concrete.outputs],
-            captures=dict(zip(names[len(signature) :], captured, strict=True)),
+            captures=dict(zip(names[arguments:], captured, strict=True)),
         )
 
     @property
@@ -96,16 +95,23 @@ class Trace:
             feeds.update(zip(saved["arguments"], tensors, strict=True))
             return tf.graph_util.import_graph_def(graph_def, feeds, saved["outputs"] or None)
 
+        input_spec = spec_from_json(saved["input_spec"])
         return cls(
-            function=tf.function(run, autograph=False),
+            function=_concrete(run, input_spec, saved["draws"]),
             graph_def=graph_def,
-            input_spec=spec_from_json(saved["input_spec"]),
+            input_spec=input_spec,
             draws=saved["draws"],
             output_spec=spec_from_json(saved["output_spec"]),
             argument_names=saved["arguments"],
             output_names=saved["outputs"],
             captures=captures,
         )
+
+
+def _concrete(function: Callable[..., Any], input_spec: NestedSpec, draws: Sequence[Draw]) -> Any:
+    signature = [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in tree.flatten(input_spec)]
+    signature += [tf.TensorSpec(shape) for _, shape in draws]
+    return tf.function(function, autograph=False).get_concrete_function(*signature)
 
 
 class _Noise:

@@ -54,7 +54,7 @@ def n_step_returns(
     require_same_shape(r_t=r_t, discount_t=discount_t, v_t=v_t, continues_t=continues_t)
     onward, returns = _onward(continues_t) > 0, r_t + discount_t * v_t
     for _ in range(n - 1):
-        returns = r_t + discount_t * tf.where(onward, _next_row(returns), v_t)
+        returns = r_t + discount_t * tf.where(onward, next_row(returns), v_t)
     return tf.stop_gradient(returns)
 
 
@@ -87,7 +87,7 @@ def vtrace(
     errors = r_t + discount_t * v_t - v_tm1
     trace = lambda_ * tf.minimum(ratio_tm1, 1.0) * onward
     corrections = discounted_sums(weight * errors, discount_t * trace)
-    later = tf.where(onward > 0, _next_row(corrections), 0.0)
+    later = tf.where(onward > 0, next_row(corrections), 0.0)
     advantages = weight * (errors + discount_t * lambda_ * later)
     return VTrace(tf.stop_gradient(v_tm1 + corrections), tf.stop_gradient(advantages))
 
@@ -99,7 +99,8 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return tf.reduce_sum(tf.where(mask, values, 0.0)) / tf.maximum(count, 1.0)
 
 
-def _next_row(x: Tensor) -> Tensor:
+def next_row(x: Tensor) -> Tensor:
+    """Row t + 1 in place of row t, and zeros in the last."""
     return tf.concat([x[1:], tf.zeros_like(x[:1])], axis=0)
 
 

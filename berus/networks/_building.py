@@ -1,6 +1,7 @@
 """Creating and copying the variables of Sonnet modules."""
 
 import copy
+from collections.abc import Callable
 from typing import TypeVar
 
 import sonnet as snt
@@ -15,6 +16,11 @@ ModuleT = TypeVar("ModuleT", bound=snt.Module)
 def zero_batch(spec: NestedSpec) -> NestedTensor:
     """A batch of one, all zeros."""
     return tree.map_structure(lambda leaf: tf.zeros([1, *leaf.shape], leaf.dtype), spec)
+
+
+def untracked(spec: NestedSpec) -> Callable[[], NestedSpec]:
+    """Holds a nest for a module. As a plain attribute, Sonnet would wrap its dicts and lists."""
+    return lambda: spec
 
 
 def build(module: ModuleT, *input_specs: NestedSpec) -> ModuleT:

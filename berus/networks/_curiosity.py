@@ -4,6 +4,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from berus.networks._action_heads import action_head
+from berus.networks._building import untracked
 from berus.networks._encoder import float_leaves, float_specs
 from berus.networks._policy_value import make_torso
 from berus.networks._statistics import RunningMoments
@@ -18,21 +19,23 @@ class DistillationNetwork(snt.Module):
 
     def __init__(self, spec: NestedSpec, size: int) -> None:
         super().__init__()
-        self._floats = lambda observation: float_leaves(observation, spec)
+        self._spec = untracked(spec)
         inputs = float_specs(spec)
         self._moments = [RunningMoments(leaf.shape) for leaf in inputs]
         self.target = snt.Sequential([make_torso(inputs, [size]), snt.Linear(size)])
         self.predictor = snt.Sequential([make_torso(inputs, [size, size]), snt.Linear(size)])
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
-        pairs = zip(self._moments, self._floats(observation), strict=True)
+        pairs = zip(self._moments, float_leaves(observation, self._spec()), strict=True)
         inputs = [moments.standardize(leaf, clip=_WHITENED_LIMIT) for moments, leaf in pairs]
         error = self.predictor(inputs) - tf.stop_gradient(self.target(inputs))
         return tf.reduce_mean(tf.square(error), axis=1)
 
     def update_moments(self, observation: NestedTensor, mask: tf.Tensor | None = None) -> None:
         """`observation` may have any leading axes, which `mask` has too."""
-        for moments, leaf in zip(self._moments, self._floats(observation), strict=True):
+        for moments, leaf in zip(
+            self._moments, float_leaves(observation, self._spec()), strict=True
+        ):
             moments.update(leaf, mask)
 
 

@@ -81,8 +81,9 @@ def from_flat(flat: tf.Tensor, spec: NestedSpec) -> NestedTensor:
     def nearest(x: tf.Tensor, leaf: Any) -> tf.Tensor:
         if hasattr(leaf, "num_values"):
             return tf.cast(tf.argmax(x, axis=-1), leaf.dtype)
-        low, high = (0, 255) if _is_bytes(leaf) else (-np.inf, np.inf)
-        low, high = (np.float32(getattr(leaf, *b)) for b in (("minimum", low), ("maximum", high)))
+        least, most = (0, 255) if _is_bytes(leaf) else (-np.inf, np.inf)
+        low = np.float32(getattr(leaf, "minimum", least))
+        high = np.float32(getattr(leaf, "maximum", most))
         x = tf.minimum(tf.maximum(255 * x if _is_bytes(leaf) else x, low), high)
         if leaf.dtype == bool:
             return x > 0.5

@@ -26,7 +26,7 @@ class ValueIterationNetwork(snt.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        shape = () if is_nest(spec.observations) else spec.observations.shape
+        shape: tuple[int, ...] = () if is_nest(spec.observations) else spec.observations.shape
         if len(shape) != 3 or shape[2] < 2 or not -shape[2] <= position_plane < shape[2]:
             raise UsageError(
                 "The value iteration network needs one array of [height, width, planes], with a "

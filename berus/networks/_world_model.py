@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import sonnet as snt
 import tensorflow as tf
 
+from berus.networks._building import untracked
 from berus.networks._encoder import flat_floats, flat_size, from_flat
 from berus.networks._policy_value import make_torso
 from berus.specs import EnvironmentSpec
@@ -27,7 +28,7 @@ class LatentModel(snt.Module):
 
     def __init__(self, spec: NestedSpec, size: int) -> None:
         super().__init__()
-        self._spec = lambda: spec  # As an attribute, Sonnet would wrap the nest.
+        self._spec = untracked(spec)
         self._encoder = make_torso(spec, [size], "tanh")
         self._core = snt.GRU(size)
         self._decoder = snt.nets.MLP([size, flat_size(spec) + 2])
@@ -64,7 +65,7 @@ class StepModel(snt.Module):
 
     def __init__(self, spec: EnvironmentSpec, hidden_sizes: Sequence[int]) -> None:
         super().__init__()
-        self._spec = lambda: spec  # As an attribute, Sonnet would wrap the nest.
+        self._spec = untracked(spec)
         self._mlp = snt.nets.MLP([*hidden_sizes, flat_size(spec.observations) + 2])
 
     def __call__(self, observation: NestedTensor, action: tf.Tensor) -> Prediction:

@@ -11,7 +11,7 @@ from berus.agents._actor_critic import Minibatch
 from berus.agents._exploration import SeededNoise
 from berus.environments._game import Game
 
-LOCK = "probe:exploration?length=12"
+LOCK = "probe:exploration?length=16,lure=0"
 
 
 def with_parts(make, base=A2C):
@@ -60,7 +60,7 @@ def next_rollout(agent, environment, steps):
 
 @pytest.mark.parametrize(("name", "opens"), [("rnd", True), ("icm", True), ("ppo", False)])
 def test_curiosity_finds_a_sparse_reward_that_ppo_misses(trained, name, opens):
-    agent = trained(name, LOCK, 30_000, {"rollout_length": 32, "learning_rate": 1e-3}, envs=8)
+    agent = trained(name, LOCK, 24_000, {"rollout_length": 32, "learning_rate": 1e-3}, envs=8)
     assert (agent.returns.count(1) > 20) == opens
 
 
@@ -234,4 +234,5 @@ def test_it_learns_a_pixel_task_from_the_reward(final_return, name):
     config = {"rollout_length": 16, "learning_rate": 3e-3, "hidden_sizes": [32]}
     if name != "unreal":
         config |= {"warm_up_steps": 100, "epochs": 2, "minibatches": 2, "feature_size": 16}
-    assert final_return(name, "probe:pixels?size=6", 4_000, config, envs=4) > 0.8
+    steps = 16_000 if name == "unreal" else 4_000
+    assert final_return(name, "probe:pixels?size=6", steps, config, envs=4) > 0.8

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from berus import losses
 from berus._config import Count, Fraction, Natural, NonNegative, Positive
-from berus.agents._actor_critic import ActorCritic, ActorCriticConfig
+from berus.agents._actor_critic import ActorCritic, ActorCriticConfig, Stream
 from berus.agents._experience import Rollout, RolloutConfig
 from berus.losses._policy import Distribution
 
@@ -23,15 +23,15 @@ class A2C(ActorCritic):
 
     Config = A2CConfig
 
-    def _returns(self, step: tuple[Any, ...], rollout: Rollout, policy: Distribution) -> Any:
-        config, (v_tm1, *outcome) = self.config, step
+    def _returns(self, stream: Stream, rollout: Rollout, policy: Distribution) -> Any:
+        config, outcome = self.config, stream[1:]
         if config.returns == "gae":
-            return super()._returns(step, rollout, policy)
+            return super()._returns(stream, rollout, policy)
         if config.returns == "lambda":
             target = losses.lambda_returns(*outcome, config.trace_decay)
         else:
             target = losses.n_step_returns(*outcome, config.n_step)
-        return target, target - v_tm1
+        return target, target - stream.v_tm1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

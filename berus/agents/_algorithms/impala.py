@@ -8,7 +8,7 @@ import tensorflow as tf
 from berus import losses
 from berus._config import Count, Fraction, Natural, Positive
 from berus._errors import UsageError
-from berus.agents._actor_critic import ActorCritic, ActorCriticConfig
+from berus.agents._actor_critic import ActorCritic, ActorCriticConfig, Stream
 from berus.agents._definition import Tensor
 from berus.agents._experience import Queued, Rollout, masked_sequences
 from berus.agents._exploration import legal_actions
@@ -54,8 +54,8 @@ class IMPALA(ActorCritic):
     def _more_extras(self, parameters: Tensor) -> dict[str, Tensor]:
         return {"behaviour": parameters}
 
-    def _returns(self, step: tuple[Any, ...], rollout: Rollout, policy: Distribution) -> Any:
+    def _returns(self, stream: Stream, rollout: Rollout, policy: Distribution) -> Any:
         extras, legal = rollout.extras, legal_actions(rollout.observation)
         behaviour = self.network.policy.distribution(extras["behaviour"], legal)
         ratio = tf.exp(policy.log_prob(extras["sample"]) - behaviour.log_prob(extras["sample"]))
-        return losses.vtrace(*step, ratio, self.config.trace_decay, self.config.max_ratio)
+        return losses.vtrace(*stream, ratio, self.config.trace_decay, self.config.max_ratio)

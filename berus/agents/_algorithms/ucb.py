@@ -47,7 +47,7 @@ class UCBPolicy(Policy):
         pulls = self.pulls
         if self.exploration is None:
             means = (pulls * self.means).sum(0) / np.maximum(pulls.sum(0), 1)
-            scores = [np.where(pulls.any(0), means, -np.inf)]
+            scores = np.where(pulls.any(0), means, -np.inf)[None]
         else:
             logarithm = np.log(np.maximum(pulls.sum(1, keepdims=True), 1))
             bonus = np.sqrt(self.exploration * logarithm / np.maximum(pulls, 1))

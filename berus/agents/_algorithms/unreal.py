@@ -11,9 +11,9 @@ from berus.agents.parts import Part, PixelControl, RewardPrediction, ValueReplay
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _TasksConfig:
-    pixel_control_weight: NonNegative = 0.1
+    pixel_control_weight: NonNegative = 1.0
     """Weight of learning to change each part of the observation."""
-    reward_prediction_weight: NonNegative = 1.0
+    reward_prediction_weight: NonNegative = 0.05
     """Weight of predicting the next reward's sign."""
     value_replay_weight: NonNegative = 0.5
     """Weight of fitting the value to replayed sequences."""

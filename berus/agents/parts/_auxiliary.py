@@ -36,7 +36,7 @@ class PixelControl(Replaying):
     def __init__(
         self,
         *,
-        weight: float = 0.1,
+        weight: float = 1.0,
         discount: float = 0.9,
         cells: int = 8,
         length: int = 10,
@@ -134,7 +134,9 @@ class RewardPrediction(Part):
     Half of each batch has a reward, however rare that is: the two kinds have a table each.
     """
 
-    def __init__(self, *, weight: float = 1.0, batch_size: int = 16, capacity: int = 2_000) -> None:
+    def __init__(
+        self, *, weight: float = 0.05, batch_size: int = 16, capacity: int = 2_000
+    ) -> None:
         super().__init__()
         self._weight = checked("weight", weight, NonNegative)
         self._half = -(-checked("batch_size", batch_size, Count) // 2)

@@ -1,6 +1,7 @@
 """Fixtures that several areas share."""
 
 import gzip
+import signal
 import struct
 
 import numpy as np
@@ -13,6 +14,14 @@ def _offline(monkeypatch, tmp_path_factory):
     nowhere = tmp_path_factory.getbasetemp() / "nowhere"
     monkeypatch.setenv("BERUS_MNIST_URL", (nowhere / "mirror").as_uri())
     monkeypatch.setenv("BERUS_CACHE_DIR", str(nowhere / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _interruptible():
+    """A shell starts a background job with Ctrl-C ignored, and its children would inherit that."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture

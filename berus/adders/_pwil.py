@@ -71,6 +71,8 @@ class PWILAdder(RewardMapAdder):
                 f"A step here has {len(point)} numbers, but one of the demonstrations has {size}. "
                 "Were they recorded in another environment?"
             )
+        if np.isnan(point).any():
+            raise FloatingPointError("The observation or the action became nan.")
         mass = np.full(count, self._length) if timestep.first() else self._mass.copy()
         self._mass_after, left = mass, np.flatnonzero(mass)
         if not len(left):

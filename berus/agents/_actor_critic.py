@@ -168,9 +168,11 @@ class ActorCritic(AgentDefinition):
         return tree.map_structure(lambda x: x[None], self._fresh(batch))
 
     def objectives(self) -> Sequence[Objective]:
-        variables = [v for v in variables_of([self.network, self.parts]) if v.trainable]
-        own = self.objective("loss", self._loss, variables, self.config.learning_rate)
-        return [own, *(objective for part in self.parts for objective in part.objectives())]
+        further = [objective for part in self.parts for objective in part.objectives()]
+        taken = {id(variable) for objective in further for variable in objective.variables}
+        joint = [v for v in variables_of(self.parts) if v.trainable and id(v) not in taken]
+        variables = [*self.network.trainable_variables, *joint]
+        return [self.objective("loss", self._loss, variables, self.config.learning_rate), *further]
 
     def finish(self, batch: Rollout, seed: Tensor) -> None:
         for part in self.parts:

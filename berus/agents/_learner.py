@@ -83,15 +83,14 @@ class CompiledLearner:
         self._weighted = weights is not None
         arrays = [*leaves, weights] if self._weighted else leaves
         outputs = self._call(arrays[0].shape, self._run, arrays)
-        means, *rest = [output.numpy() for output in outputs]
-        metrics = dict(zip(self._names, means.tolist(), strict=True))
+        summary, *rest = [output.numpy() for output in outputs]
+        *means, weights_total = summary.tolist()
+        metrics = dict(zip(self._names, means, strict=True))
         for objective in self.objectives:
             if not math.isfinite(metrics[objective.name]):
-                raise FloatingPointError(
-                    f"The loss {objective.name!r} became {metrics[objective.name]} by update "
-                    f"{self.updates_done}. Try a lower learning rate, or smaller rewards and "
-                    "observations."
-                )
+                raise self._diverged(f"The loss {objective.name!r}", metrics[objective.name])
+        if math.isnan(weights_total):  # A clip can hide it from the loss.
+            raise self._diverged("A variable of the policy", weights_total)
         priorities = rest.pop() if len(rest) > len(self._published) else None
         return Progress(metrics, priorities, rest)
 
@@ -124,6 +123,12 @@ class CompiledLearner:
         if objective.max_gradient_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm)
         objective.optimizer.apply(gradients, list(objective.variables))
+
+    def _diverged(self, what: str, value: float) -> FloatingPointError:
+        return FloatingPointError(
+            f"{what} became {value} by update {self.updates_done}. Try a lower learning rate, or "
+            "smaller rewards and observations."
+        )
 
     def _own_variables(self) -> Groups:
         optimizers = {
@@ -160,7 +165,12 @@ class CompiledLearner:
         self._names = sorted(metrics)
         means = [tf.reduce_mean(metrics[name]) for name in self._names]
         published = [tf.identity(variable) for variable in self._published]
-        return [tf.stack(means), *published, *([] if priorities is None else [priorities])]
+        total = sum((_mean(value) for value in published), tf.zeros([]))
+        return [
+            tf.stack([*means, total]),
+            *published,
+            *([] if priorities is None else [priorities]),
+        ]
 
     def _use_batch(self, batch: NestedTensor, weights: Tensor) -> Progress:
         minibatches = self._definition.prepare(batch, self._stream(0))
@@ -216,7 +226,10 @@ def _for_each(inputs: NestedTensor, function: Callable[[NestedTensor], Progress]
     count = next(leaf for leaf in tree.flatten(inputs) if leaf is not None).shape[0]
 
     def on_slice(index: Any) -> Progress:
-        return function(tree.map_structure(lambda x: x if x is None else x[index], inputs))
+        # x[index] would get a dynamic shape in XLA, whose code differs between compilations.
+        return function(
+            tree.map_structure(lambda x: x if x is None else tf.gather(x, index), inputs)
+        )
 
     if count == 1:
         return tree.map_structure(lambda x: x if x is None else x[None], on_slice(0))  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """A policy that searches before each action."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -126,6 +127,8 @@ class SearchPolicy(InferencePolicy):
         last: bool = False,
     ) -> Node:
         prior, value = self._judge(leaves)
+        if not math.isfinite(value.item()):
+            raise FloatingPointError(f"The value of an observation became {value.item()}.")
         discount = 1.0 if continuation is None else self._settings.discount * continuation
         return Node(state, prior[0].tolist(), value.item(), reward, discount, last)
 

@@ -35,10 +35,7 @@ def start(tmp_path, agent_file):
         started.append(subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes))
         return started[-1]
 
-    # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield start
-    signal.signal(signal.SIGINT, inherited)
     for process in started:
         process.kill()
         process.communicate()

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -124,10 +125,8 @@ def test_ctrl_c_cuts_an_evaluation_short_and_the_next_call_makes_it_up(tmp_path)
             return super().step(action)
 
     options = {"out": tmp_path, "steps": 4, "eval_every": 4, "eval_sets": {"a": Interrupting}}
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with mock.patch.dict(os.environ, INTERRUPT="1"), pytest.raises(KeyboardInterrupt):
         train("random", **options)
-    signal.signal(signal.SIGINT, before)
     assert rows(tmp_path, "evaluation") == []
     for _ in range(2):
         assert train("random", **options)["best"]["steps"] == 4
@@ -424,7 +423,7 @@ def test_a_non_finite_loss_exits_1_and_keeps_the_last_checkpoint(tmp_path, capsy
 def test_agents_lists_options_from_their_one_declaration(capsys):
     assert main(["agents"]) == main(["agents", "dqn"]) == 0
     printed = capsys.readouterr().out
-    assert "random    Uniformly random" in printed
+    assert re.search("^random +Uniformly random", printed)
     assert "  target_period=4\n      Updates between copies to the target network.\n" in printed
     assert "  hidden_sizes=[50,50]\n" in printed
     assert main(["agents", "dnq"]) == 2

@@ -50,6 +50,8 @@ class RNDConfig(_BonusConfig):
     """Random steps that only gather the statistics which whiten the bonus's input."""
     keep_probability: Fraction = 1.0
     """Share of the steps that the predictor trains on. Lower it with many environments."""
+    predictor_learning_rate: Positive = 1e-4
+    """Adam's step size for the predictor."""
 
 
 class RND(PPO):
@@ -65,6 +67,7 @@ class RND(PPO):
             discount=config.bonus_discount,
             warm_up_steps=config.warm_up_steps,
             keep_probability=config.keep_probability,
+            learning_rate=config.predictor_learning_rate,
         )
         return [*super().make_parts(), bonus]
 

@@ -2,14 +2,16 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
 
 from berus import losses, networks
-from berus._config import Count, Fraction, Natural, NonNegative, checked
-from berus.agents._definition import Noise, Tensor
+from berus._config import Count, Fraction, Natural, NonNegative, Positive, checked
+from berus.agents._definition import Loss, Noise, Objective, Tensor
 from berus.agents._experience import Rollout
+from berus.agents._exploration import SeededNoise
 from berus.agents._part import EXTRINSIC, Part, Rewards, ValueHead
 from berus.agents._rollouts import over_time
 from berus.agents.parts._normalizers import ReturnScale
@@ -68,6 +70,7 @@ class Distillation(Bonus):
     Args:
         warm_up_steps: Random steps that only gather the statistics which whiten its input.
         keep_probability: Share of the steps that the predictor trains on.
+        learning_rate: The predictor's. If it outruns the policy, nothing is new for long enough.
     """
 
     def __init__(
@@ -78,12 +81,14 @@ class Distillation(Bonus):
         discount: float = 0.99,
         warm_up_steps: int = 1_000,
         keep_probability: float = 1.0,
+        learning_rate: float = 1e-4,
         name: str = "intrinsic",
     ) -> None:
         super().__init__(weight=weight, discount=discount, episodic=False, name=name)
         self._size = checked("feature_size", feature_size, Count)
         self.warm_up_steps = checked("warm_up_steps", warm_up_steps, Natural)
         self._keep_probability = checked("keep_probability", keep_probability, Fraction)
+        self._learning_rate = checked("learning_rate", learning_rate, Positive)
 
     def build(self, num_environments: int) -> None:
         super().build(num_environments)
@@ -98,9 +103,14 @@ class Distillation(Bonus):
             self.network.update_moments(rollout.next_observation, rollout.mask)
         return super().rewards(rollout, rewards, fresh)
 
-    def losses(self, rollout: Rollout, noise: Noise) -> Mapping[str, Tensor]:
-        kept = rollout.mask & (noise.uniform(rollout.mask.shape) < self._keep_probability)
-        return {"distillation": losses.masked_mean(self.bonus(rollout), kept)}
+    def objectives(self) -> Sequence[Objective]:
+        variables = self.network.predictor.trainable_variables
+        return [self.agent.objective("distillation", self._loss, variables, self._learning_rate)]
+
+    def _loss(self, batch: Any, seed: Tensor) -> Loss:
+        mask = batch.rollout.mask
+        kept = mask & (SeededNoise(seed).uniform(mask.shape) < self._keep_probability)
+        return Loss(losses.masked_mean(self.bonus(batch.rollout), kept))
 
 
 class ForwardError(Bonus):

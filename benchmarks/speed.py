@@ -2,7 +2,7 @@
 
 They take turns, each in a new process, so that a slow spell of the machine falls on both. Timing
 starts when learning has begun and everything is compiled. `ppo` needs `pip install
-stable-baselines3`, and bsuite's `actor_critic_rnn` needs tensorflow-probability.
+stable-baselines3`, and bsuite's `actor_critic_rnn` needs trfl and tensorflow-probability 0.23.
 
     python benchmarks/speed.py dqn boot_dqn actor_critic_rnn ppo [--rounds 5] [--seconds 10]
 """

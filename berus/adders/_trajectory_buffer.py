@@ -1,5 +1,6 @@
 """A fixed-length rollout for synchronous on-policy agents."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import dm_env
@@ -13,6 +14,9 @@ from berus.adders._signatures import INPUTS
 from berus.replay._items import Stack
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray, NestedSpec
+
+_FIRST, _LAST = int(dm_env.StepType.FIRST), int(dm_env.StepType.LAST)
+_SETTLED = contextlib.nullcontext()
 
 
 class Trajectory(NamedTuple):
@@ -74,18 +78,21 @@ class TrajectoryBuffer:
         """Copies in `action`, the timestep that it was taken on, and the one that it led to."""
         if self.full():
             raise ValueError(f"The buffer is full with {self._length} steps. Drain it first.")
-        before, after = np.asarray(timestep.step_type), np.asarray(next_timestep.step_type)
-        if (before == dm_env.StepType.LAST).any() or (after == dm_env.StepType.FIRST).any():
+        before, after = timestep.step_type, next_timestep.step_type
+        if not isinstance(before, int) or not isinstance(after, int):
+            before, after = np.asarray(before), np.asarray(after)
+        resets = (before == _LAST, after == _FIRST)
+        if any(flag if type(flag) is bool else flag.any() for flag in resets):
             raise ValueError(
                 "A reset is not a step: timestep must not be LAST, nor next_timestep FIRST. After "
                 "an episode's end, pass the first timestep of the next episode as timestep."
             )
         take = self._inputs.take
-        with self._inputs.unchanged_on_error():
+        with _SETTLED if self._rows else self._inputs.unchanged_on_error():
             observation = take("observation", timestep.observation)
             *step, extras = self._inputs.take_step(action, next_timestep, extras)
-            first = take("step_type", before == dm_env.StepType.FIRST)
-            last = take("step_type", after == dm_env.StepType.LAST)
+            first = take("step_type", before == _FIRST)
+            last = take("step_type", after == _LAST)
             row = Trajectory._make([observation, *step, first, last, extras])
             if not self._rows:
                 self._check_batch_axis(row)

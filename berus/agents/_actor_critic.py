@@ -198,11 +198,12 @@ class ActorCritic(AgentDefinition):
     def unroll(self, rollout: Rollout) -> Outputs:
         """Runs the network along a rollout, from the state that was stored with its first row."""
         network, inputs = self.network, over_time(self.inputs, rollout.observation)
-        features, states = over_time(network.torso, inputs), ()
+        features = over_time(network.torso, inputs)
+        states: NestedTensor = ()
         if network.core is not None:
             start = tf.nest.map_structure(lambda x: x[0], rollout.extras["state"])
-            memory, states = unroll(network.core, features, rollout.first, start)
-            features = network.join(features, memory)
+            states = unroll(network.core, features, rollout.first, start)
+            features = network.join(features, states.hidden)
         parameters = over_time(network.policy, features)
         policy = network.policy.distribution(parameters, legal_actions(rollout.observation))
         return Outputs(policy, over_time(network.values, inputs, features), features, states)

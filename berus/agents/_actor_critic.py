@@ -51,6 +51,8 @@ class ActorCriticConfig:
     """Otherwise the values have a torso of their own."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""
+    adam_epsilon: Positive = 1e-8
+    """Adam takes shorter steps for gradients that are smaller than this."""
     value_cost: NonNegative = 0.5
     """Weight of half the squared value error."""
     entropy_cost: NonNegative = 0.01
@@ -179,7 +181,8 @@ class ActorCritic(AgentDefinition):
             part.finish(batch)
 
     def objective(self, name: str, loss: Any, variables: Any, learning_rate: float) -> Objective:
-        optimizer, norm = snt.optimizers.Adam(learning_rate), self.config.max_gradient_norm
+        optimizer = snt.optimizers.Adam(learning_rate, epsilon=self.config.adam_epsilon)
+        norm = self.config.max_gradient_norm
         return Objective(name, loss, variables, optimizer, max_gradient_norm=norm)
 
     def inputs(self, observation: NestedTensor) -> NestedTensor:

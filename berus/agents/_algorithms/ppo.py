@@ -25,6 +25,7 @@ class PPOConfig(ActorCriticConfig, RolloutConfig):
     activation: Activation = "tanh"
     shared_torso: bool = False
     learning_rate: Positive = 3e-4
+    adam_epsilon: Positive = 1e-5
     value_cost: NonNegative = 1.0
     entropy_cost: NonNegative = 0.0
     epochs: Count = 4

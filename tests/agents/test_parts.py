@@ -60,7 +60,7 @@ def next_rollout(agent, environment, steps):
 
 @pytest.mark.parametrize(("name", "opens"), [("rnd", True), ("icm", True), ("ppo", False)])
 def test_curiosity_finds_a_sparse_reward_that_ppo_misses(trained, name, opens):
-    agent = trained(name, LOCK, 24_000, {"rollout_length": 32, "learning_rate": 1e-3}, envs=8)
+    agent = trained(name, LOCK, 32_000, {"rollout_length": 32}, envs=8)
     assert (agent.returns.count(1) > 20) == opens
 
 

@@ -10,7 +10,6 @@ from berus.agents.parts import Distillation, ForwardError, ImaginedRollouts, Par
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _BonusConfig(PPOConfig):
-    learning_rate: Positive = 1e-3
     entropy_cost: NonNegative = 0.001
     bonus_weight: NonNegative = 1.0
     """Share of the bonus in the advantage."""

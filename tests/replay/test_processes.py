@@ -24,9 +24,9 @@ PATIENCE = 60
 
 
 def finish(process):
-    out, err = process.communicate(timeout=PATIENCE)
-    assert (process.returncode, err) == (0, "")
-    return out.splitlines()
+    # communicate() would skip the lines that an earlier readline() left in its buffer.
+    assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
+    return process.stdout.read().splitlines()
 
 
 def test_a_lone_thread_is_told_at_once_and_needs_no_tensorflow(python, tmp_path):

@@ -1,7 +1,7 @@
 """Runs the learning runs that benchmarks/runs/*.toml describe, and prints what each reached.
 
     python benchmarks/learning.py --list
-    python benchmarks/learning.py dqn-cartpole 'sac-*' --out /tmp/learning [--seeds 0 1 2]
+    python benchmarks/learning.py dqn-cartpole 'sac-*' --out runs/learning [--seeds 0 1 2]
 
 It uses one core, and running it again resumes. It exits 1 if a mean over seeds misses its target.
 A run is a table, with an `agent`, any `config`, an optional `target`, and one of:

@@ -49,7 +49,14 @@ def test_without_a_discount_a2c_takes_the_quick_reward(final_return, corridor):
         ("impala", {"rollout_length": 4, "batch_size": 8}),
         (
             "ppo",
-            {"rollout_length": 32, "lstm_size": 32, "sequence_length": 8, "learning_rate": 3e-3},
+            {
+                "rollout_length": 32,
+                "lstm_size": 32,
+                "sequence_length": 8,
+                "learning_rate": 1e-3,
+                "activation": "relu",
+                "entropy_cost": 0.02,
+            },
         ),
     ],
 )

@@ -1,14 +1,14 @@
 import numpy as np
 import tensorflow as tf
 
-from berus import losses
+from berus.losses._regression import linear_posteriors
 
 
 def test_the_posterior_is_ridge_regression_and_an_untried_action_keeps_its_prior():
     rng = np.random.default_rng(0)
     phi, y = rng.normal(size=(20, 3)), rng.normal(size=20)
     taken = np.eye(3)[rng.integers(2, size=20)].T
-    mean, root = losses.linear_posteriors(*map(tf.constant, (phi, y, taken)), 0.5, 2.0)
+    mean, root = linear_posteriors(*map(tf.constant, (phi, y, taken)), 0.5, 2.0)
     covariance = root.numpy() @ root.numpy().transpose(0, 2, 1)
     for action in range(2):
         rows = taken[action] > 0

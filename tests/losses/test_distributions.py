@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from berus import losses
 from berus.agents._exploration import SeededNoise
+from berus.losses._information import donsker_varadhan
 from berus.losses._policy import Categorical, Gaussian, squashed_sample
 
 
@@ -48,5 +49,5 @@ def test_a_squashed_density_has_the_slope_of_the_tanh_and_stays_finite(noise):
 
 
 def test_donsker_varadhan_takes_the_mean_before_the_logarithm():
-    bound = losses.donsker_varadhan(tf.constant([2.0]), tf.math.log([[1.0, 3.0]]))
+    bound = donsker_varadhan(tf.constant([2.0]), tf.math.log([[1.0, 3.0]]))
     assert bound.numpy() == pytest.approx(2 - np.log(2))

@@ -12,6 +12,7 @@ from berus.agents._definition import Decision, Loss, Situation, Tensor, Update
 from berus.agents._experience import ReplayConfig, Replayed
 from berus.agents._exploration import epsilon_greedy, legal_actions
 from berus.agents._q_learning import QLearning, ValueConfig
+from berus.losses._regression import linear_posteriors
 from berus.losses._value import only_legal
 from berus.networks._building import zero_batch
 from berus.networks._policy_value import make_torso
@@ -86,7 +87,7 @@ class BayesianDQN(QLearning):
         # A batch from a small table repeats its items, and a repeat is no new evidence.
         share = tf.minimum(self._items, config.replay_capacity) / batch.reward.shape[0]
         taken = tf.one_hot(tf.cast(batch.action, tf.int32), self.mean.shape[0], axis=0)  # [A, B]
-        posterior = losses.linear_posteriors(
+        posterior = linear_posteriors(
             self.network(batch.observation),
             self._targets(batch),
             taken * tf.cast(tf.minimum(share, 1), tf.float32),

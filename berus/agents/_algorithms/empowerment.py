@@ -7,13 +7,14 @@ from typing import Any, Literal
 import sonnet as snt
 import tensorflow as tf
 
-from berus import losses, networks
+from berus import networks
 from berus._config import Natural, NonNegative
 from berus._errors import UsageError
 from berus.agents._algorithms.dqn import DQN, DQNConfig
 from berus.agents._definition import Loss, Objective, Tensor, Update
 from berus.agents._exploration import SeededNoise
 from berus.agents._variables import variables_of
+from berus.losses._information import donsker_varadhan, jensen_shannon, pointwise_information
 from berus.networks._building import zero_batch
 from berus.networks._encoder import flat_floats
 from berus.networks._influence import InfluenceNetwork
@@ -97,12 +98,13 @@ class Empowerment(DQN):
         return Loss(self.influence.surprise(before, batch.action, after))
 
     def _statistics_loss(self, batch: Transition, seed: Tensor) -> Loss:
-        bound = getattr(losses, self.config.bound)(*self._scores(self.influence, batch, seed))
-        return Loss(tf.fill(batch.reward.shape, -bound))
+        bound = jensen_shannon if self.config.bound == "jensen_shannon" else donsker_varadhan
+        scores = self._scores(self.influence, batch, seed)
+        return Loss(tf.fill(batch.reward.shape, -bound(*scores)))
 
     def _loss(self, batch: Transition, seed: Tensor) -> Loss:
         scores = self._scores(self.target_influence, batch, seed)
-        information = losses.pointwise_information(*scores)  # [B], in nats
+        information = pointwise_information(*scores)  # [B], in nats
         # Information is never negative, and an estimate that were would pay for ending episodes.
         bonus = self.config.bonus_weight * tf.maximum(information, 0)
         loss = super()._loss(batch._replace(reward=batch.reward + bonus), seed)

@@ -182,11 +182,32 @@ class SequenceAdder(_RowAdder):
                 yield self._item(rows[missing - length :] + [self._padding(rows[0])] * pad)
 
     def reset(self) -> None:
-        before = self._rows_before
-        # The carried rows wait for the next episode, unless an item of this one has taken them.
-        if any(map(self._due, range(before + 1, before + self._count + 1))):
-            self._carried, self._rows_before = [], 0
+        self._carried, self._rows_before = self._still_carried()
         super().reset()
+
+    def _still_carried(self) -> tuple[list[MaskedStep], int]:
+        """The carried rows wait for the next episode, unless an item of this one has taken them."""
+        before = self._rows_before
+        taken = any(map(self._due, range(before + 1, before + self._count + 1)))
+        return ([], 0) if taken else (self._carried, before)
+
+    def _save_carried(self) -> dict[str, Any]:
+        rows, count = self._still_carried()
+        return (
+            {"rows": [[tree.flatten(r.value) for r in row] for row in rows], "count": count}
+            if rows
+            else {}
+        )
+
+    def _restore_carried(self, saved: Mapping[str, Any]) -> None:
+        """The table must have a signature."""
+        if saved:
+            specs = self._declared_inputs()
+            layouts = {name: Layout.of_spec(spec) for name, spec in specs.items()}
+            layouts |= {"start_of_episode": self._flags[0].layout, "mask": self._kinds[0].layout}
+            order = [layouts[name] for name in MaskedStep._fields]
+            self._carried = [MaskedStep(*map(Ref, order, row)) for row in saved["rows"]]
+            self._rows_before = saved["count"]
 
     def _due(self, rows: int) -> bool:
         return rows >= self._length and (rows - self._length) % self._period == 0

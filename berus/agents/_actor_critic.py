@@ -158,7 +158,7 @@ class ActorCritic(AgentDefinition):
     def extras_spec(self) -> NestedSpec:
         """What is stored with a step: the state before it, and the action as it was sampled."""
         noise = SeededNoise(tf.zeros(2, tf.int64))
-        situation = Situation(self.initial_state(noise), tf.zeros([]), noise, evaluation=False)
+        situation = Situation(self.initial_state(noise), tf.zeros([]), noise, False, tf.zeros(1))
         extras = self.act(zero_batch(self.spec.observations), situation).extras
         return array_specs(tree.map_structure(lambda leaf: leaf[0], extras))
 
@@ -181,9 +181,10 @@ class ActorCritic(AgentDefinition):
             part.finish(batch)
 
     def objective(self, name: str, loss: Any, variables: Any, learning_rate: float) -> Objective:
-        optimizer = snt.optimizers.Adam(learning_rate, epsilon=self.config.adam_epsilon)
         norm = self.config.max_gradient_norm
-        return Objective(name, loss, variables, optimizer, max_gradient_norm=norm)
+        return Objective(
+            name, loss, variables, self._optimizer(learning_rate), max_gradient_norm=norm
+        )
 
     def inputs(self, observation: NestedTensor) -> NestedTensor:
         """A batch of observations as the network gets it."""
@@ -253,6 +254,9 @@ class ActorCritic(AgentDefinition):
         """The targets and advantages of one head."""
         advantage = losses.generalized_advantages(*stream, self.config.trace_decay)
         return stream.v_tm1 + advantage, advantage
+
+    def _optimizer(self, learning_rate: float) -> snt.Optimizer:
+        return snt.optimizers.Adam(learning_rate, epsilon=self.config.adam_epsilon)
 
     def _own_loss(self, batch: Any) -> Loss:
         return self.on_policy_loss(batch)

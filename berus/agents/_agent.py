@@ -79,7 +79,11 @@ class DefinedAgent(Actor, VectorActor):
         backend: str,
         count: int,
         checkpoint: Checkpoint | None,
+        *,
+        rank: int = 0,
+        actors: int = 1,
     ) -> None:
+        """`rank` says which of the run's `actors` this is."""
         values = config if isinstance(config, Mapping) else {} if config is None else vars(config)
         config, seed = make_config(kind.Config, values), checked("seed", seed, Natural)
         count = checked("num_environments", count, Count)
@@ -90,6 +94,7 @@ class DefinedAgent(Actor, VectorActor):
         )
         kind._seed_weights(weights)
         self.definition = kind(_single_precision(spec), config)
+        self.definition._places = _places(count, rank, actors)
         self.definition.expect_environments(count)
         self.steps = 0
         self.metrics: Mapping[str, float] = {}
@@ -103,11 +108,12 @@ class DefinedAgent(Actor, VectorActor):
         self._replay: Replay | None = None
 
         def open_replay(tables: Sequence[Table]) -> Replay:
-            self._replay = _opened(tables, backend, sampling, checkpoint)
+            self._replay = self._open_replay(tables, backend, sampling, checkpoint)
             return self._replay
 
         try:
-            if (plan := self.definition.experience()) is not None:
+            self._plan = plan = self.definition.experience()
+            if plan is not None:
                 self._store = _STORES[type(plan)](plan, count, open_replay)
                 self._learner = self._make_learner(self._store, learning)
             if checkpoint is not None:
@@ -134,9 +140,9 @@ class DefinedAgent(Actor, VectorActor):
             self._store.observe_first(index, timestep)
 
     def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        self._policy.observe(index, action, next_timestep)
         if self._store is not None:
             self._store.observe(index, action, next_timestep, self._policy.extras(index))
-        self._policy.observe(index, action, next_timestep)
         self.steps += 1
 
     def select_action(self, observation: NestedArray) -> NestedArray:
@@ -177,13 +183,22 @@ class DefinedAgent(Actor, VectorActor):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _make_learner(self, store: Store, seed: int) -> "CompiledLearner":
+    def _open_replay(
+        self, tables: Sequence[Table], backend: str, seed: int, checkpoint: Checkpoint | None
+    ) -> Replay:
+        return open_tables(tables, backend, seed, None if checkpoint is None else checkpoint.replay)
+
+    def _published(self) -> Sequence[Any]:
+        """The variables whose values the learner hands to the acting side."""
+        return self._policy.variables()
+
+    def _make_learner(self, store: Store, seed: int) -> "CompiledLearner | None":
         from berus.agents import _learner, _variables
 
-        needed = self._policy.variables()
+        needed = self._published()
         learner = _learner.CompiledLearner(self.definition, store.signature, seed, needed)
         trained = [v for objective in learner.objectives for v in objective.variables]
-        _variables.require_attributes(self.definition, [*needed, *trained])
+        _variables.require_attributes(self.definition, [*self._policy.variables(), *trained])
         return learner
 
     def _export_policy(self) -> dict[str, Any]:
@@ -196,6 +211,9 @@ class DefinedAgent(Actor, VectorActor):
         return self._evaluation_policy
 
     def _write_checkpoint(self, directory: PathLike, others: Mapping[str, Any]) -> None:
+        write_checkpoint(directory, {**others, "agent": self._state()}, self._replay)
+
+    def _state(self) -> dict[str, Any]:
         state = {
             "steps": self.steps,
             "rng": self._rng.bit_generator.state,
@@ -204,7 +222,7 @@ class DefinedAgent(Actor, VectorActor):
         }
         if self._learner is not None and self._store is not None:
             state.update(learner=self._learner.save(), store=self._store.save())
-        write_checkpoint(directory, {**others, "agent": state}, self._replay)
+        return state
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._take_weights(state)
@@ -219,10 +237,14 @@ class DefinedAgent(Actor, VectorActor):
         self._policy.refresh()
 
 
-def _opened(
-    tables: Sequence[Table], backend: str, seed: int, checkpoint: Checkpoint | None
-) -> Replay:
-    file = None if checkpoint is None else checkpoint.replay
+def _places(count: int, rank: int, actors: int) -> Any:
+    """Where the `count` environments of one actor stand among those of all."""
+    if count * actors == 1:
+        return 0.5
+    return np.linspace(0, 1, count * actors)[rank * count : (rank + 1) * count]
+
+
+def open_tables(tables: Sequence[Table], backend: str, seed: int, file: PathLike | None) -> Replay:
     try:
         return make_replay(tables, backend, seed=seed, restore=file)
     except FileNotFoundError:

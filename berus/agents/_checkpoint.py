@@ -2,12 +2,11 @@
 
 import uuid
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from berus._errors import UsageError
 from berus._files import Format, PathLike
 from berus._state import read_state, write_state
-from berus.replay import Replay
 
 _FORMAT = Format("berus-checkpoint", 1)
 _STATE = "state.npz"
@@ -30,7 +29,11 @@ class Checkpoint(NamedTuple):
         return cls(state, None if name is None else folder / Path(name).name)
 
 
-def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: Replay | None) -> None:
+class _Tables(Protocol):
+    def save(self, path: PathLike) -> None: ...
+
+
+def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: _Tables | None) -> None:
     """Renaming the state file is the one moment at which the new checkpoint replaces the old."""
     folder = Path(directory).expanduser()
     folder.mkdir(parents=True, exist_ok=True)

@@ -35,6 +35,11 @@ class Situation:
     noise: Noise
     evaluation: bool
     """True when the policy is being judged, and so should not explore."""
+    reward: Tensor = None
+    """[B]: the previous step's reward, and 0 at an episode's start. None for nested rewards."""
+    place: Any = 0.5
+    """[B], or a number: where each environment stands among all those of all actors, from 0 to 1.
+    One that is alone stands at 0.5."""
 
 
 class Decision(NamedTuple):
@@ -102,6 +107,9 @@ class AgentDefinition:
     """What it takes: a `DiscreteArray`, a bounded array of integers or of floats, any other."""
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
+    sends_gradients: ClassVar[bool] = False
+    """Lets an agent with `Rollouts` have several actors. Each sends the learner its gradients."""
+    _places: Any = 0.5
 
     def __init__(self, spec: EnvironmentSpec, config: Any) -> None:
         """In `spec`, observations that were float64, rewards and discounts are float32."""

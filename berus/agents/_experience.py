@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from berus._config import Count, Fraction, NonNegative, Positive
 from berus._errors import UsageError
-from berus.adders import Adder, NStepTransitionAdder, SequenceAdder
+from berus.adders import Adder, EndBehavior, NStepTransitionAdder, SequenceAdder
 from berus.adders._base import PriorityFns
 from berus.specs import EnvironmentSpec
 from berus.types import NestedSpec, NestedTensor
@@ -54,6 +54,11 @@ class Replayed:
     signature: NestedSpec
     """The spec of the adder's items. Their shapes must be fixed."""
     config: ReplayConfig
+    _: dataclasses.KW_ONLY
+    steps_per_item: Positive = 1
+    """About how many steps go by between two items. Several actors are paced by it."""
+    priorities: Callable[[NestedTensor], NestedTensor] | None = None
+    """From a batch to [B]. With it, an actor computes the first priority of each of its items."""
 
     @classmethod
     def transitions(
@@ -143,11 +148,22 @@ Experience: TypeAlias = Replayed | Queued | Rollouts
 
 
 def masked_sequences(
-    spec: EnvironmentSpec, length: int, period: int, extras_spec: NestedSpec = ()
+    spec: EnvironmentSpec,
+    length: int,
+    period: int,
+    extras_spec: NestedSpec = (),
+    end: EndBehavior = EndBehavior.ZERO_PAD,
 ) -> tuple[AdderFactory, NestedSpec]:
-    """The `adder` and `signature` for zero-padded `MaskedStep` items of `length` rows."""
+    """The `adder` and `signature` for `MaskedStep` items of `length` rows."""
 
     def adder(replay: Any, priority_fns: PriorityFns | None) -> Adder:
-        return SequenceAdder(replay, length, period, priority_fns=priority_fns, mask=True)
+        return SequenceAdder(
+            replay,
+            length,
+            period,
+            end_of_episode_behavior=end,
+            priority_fns=priority_fns,
+            mask=True,
+        )
 
     return adder, SequenceAdder.item_spec(spec, extras_spec, length, mask=True)

@@ -1,7 +1,9 @@
 """Ways to pick an action from a network's output, for use inside `act`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from berus.agents._definition import Noise, Tensor
@@ -52,6 +54,11 @@ def epsilon_greedy(q: Tensor, epsilon: Tensor, noise: Noise, legal: Tensor = Non
     if legal is not None:
         eligible &= legal
     return tf.argmax(tf.where(eligible, noise.uniform(q.shape), -1.0), axis=1)
+
+
+def epsilon_ladder(place: Any, highest: float, steepness: float) -> Any:
+    """`highest ** (1 + steepness * place)` (Horgan et al. 2018), as [B, 1] or [1, 1]."""
+    return np.reshape(highest ** (1 + steepness * np.asarray(place)), [-1, 1]).astype(np.float32)
 
 
 def linear_schedule(steps: Tensor, start: float, end: float, duration: int) -> Tensor:

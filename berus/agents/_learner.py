@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tree
 
+from berus._errors import UsageError
 from berus._layout import unpacker
-from berus._runtime import without_native_logs
 from berus.agents import _variables
+from berus.agents._compiled import Compiled
 from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor, Update
 from berus.agents._store import Store
 from berus.agents._table_stores import ReplayStore
@@ -25,6 +26,12 @@ class Progress(NamedTuple):
     priorities: Any
     published: Sequence[Any] = ()
     """The values of the variables that the actor needs."""
+
+
+class Gradients(NamedTuple):
+    metrics: dict[str, Any]
+    values: Sequence[Any]
+    """For each variable of each objective."""
 
 
 class CompiledLearner:
@@ -82,12 +89,25 @@ class CompiledLearner:
         """Learns from k batches in turn. Every array is [k, ...]. New shapes are compiled anew."""
         self._weighted = weights is not None
         arrays = [*leaves, weights] if self._weighted else leaves
-        outputs = self._call(arrays[0].shape, self._run, arrays)
-        summary, *rest = [output.numpy() for output in outputs]
+        return self._checked(self._call(arrays[0].shape, self._run, arrays))
+
+    def compute_gradients(self, store: Store) -> Gradients:
+        """The first half of an update, which changes no weights: it is all that a worker does."""
+        leaves = store.draw().data
+        summary, *gradients = self._call(("compute", leaves[0].shape), self._compute, leaves)
+        return Gradients(self._checked([summary]).metrics, gradients)
+
+    def apply_gradients(self, gradients: Gradients) -> Progress:
+        """The second half, on gradients from any copy of the weights, however old."""
+        progress = self._checked(self._call("apply", self._apply, gradients.values))
+        return progress._replace(metrics=gradients.metrics)
+
+    def _checked(self, outputs: Sequence[Any]) -> Progress:
+        summary, *rest = outputs
         *means, weights_total = summary.tolist()
         metrics = dict(zip(self._names, means, strict=True))
         for objective in self.objectives:
-            if not math.isfinite(metrics[objective.name]):
+            if not math.isfinite(metrics.get(objective.name, 0)):
                 raise self._diverged(f"The loss {objective.name!r}", metrics[objective.name])
         if math.isnan(weights_total):  # A clip can hide it from the loss.
             raise self._diverged("A variable of the policy", weights_total)
@@ -142,35 +162,55 @@ class CompiledLearner:
 
     def _call(self, key: Any, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         """Calls `function`, which is compiled once for each `key`."""
-        tensors = [tf.constant(array) for array in arrays]
-        if key in self._compiled:
-            return self._compiled[key](*tensors)
-        traced = tf.function(function, jit_compile=True, autograph=False)
-        self._compiled[key] = traced.get_concrete_function(*tensors)
-        with without_native_logs():
-            return self._compiled[key](*tensors)
+        if key not in self._compiled:
+            self._compiled[key] = Compiled(function)
+        return self._compiled[key](arrays)
 
     def _update_apart(self, number: int, update: Update, store: Store) -> None:
         if not isinstance(store, ReplayStore):
             raise ValueError("An Update with a batch_size needs Replayed experience.")
 
-        def run(*tensors: Tensor) -> None:
+        def run(*tensors: Tensor) -> list[Tensor]:
             update.apply(self._unpack(tensors), self._stream(number))
+            return []
 
         self._call(number, run, tree.flatten(store.replay.sample(update.batch_size or 1).data))
 
     def _run(self, *tensors: Tensor) -> list[Tensor]:
         inputs = (self._unpack(tensors), tensors[-1] if self._weighted else None)
         metrics, priorities, _ = _for_each(inputs, lambda pair: self._use_batch(*pair))
+        return self._outputs(metrics, self._published) + [priorities] * (priorities is not None)
+
+    def _outputs(self, metrics: dict[str, Tensor], variables: Sequence[Any]) -> list[Tensor]:
         self._names = sorted(metrics)
-        means = [tf.reduce_mean(metrics[name]) for name in self._names]
-        published = [tf.identity(variable) for variable in self._published]
-        total = sum((_mean(value) for value in published), tf.zeros([]))
-        return [
-            tf.stack([*means, total]),
-            *published,
-            *([] if priorities is None else [priorities]),
-        ]
+        means = [_mean(metrics[name]) for name in self._names]
+        values = [tf.identity(variable) for variable in variables]
+        total = sum((_mean(value) for value in values), tf.zeros([]))
+        return [tf.stack([*means, total]), *values]
+
+    def _compute(self, *tensors: Tensor) -> list[Tensor]:
+        self._count.assign_add(1)
+        batch = self._unpack([tensor[0] for tensor in tensors])
+        if (minibatches := self._definition.prepare(batch, self._stream(0))) is not None:
+            if tree.flatten(minibatches)[0].shape[0] != 1:
+                raise UsageError("An agent that sends gradients makes one update of each rollout.")
+            batch = tree.map_structure(lambda x: x[0], minibatches)
+        metrics, gradients = dict[str, Tensor](), []
+        for number, objective in enumerate(self.objectives, 1):
+            own, loss = self.gradients(objective, batch, self._stream(number))
+            metrics |= {objective.name: loss.value, **loss.metrics}
+            gradients += own
+        return self._outputs(metrics, ()) + gradients
+
+    def _apply(self, *gradients: Tensor) -> list[Tensor]:
+        self._count.assign_add(1)
+        remaining = iter(gradients)
+        for objective in self.objectives:
+            own = [next(remaining) for _ in objective.variables]
+            self._every(objective.period, self.apply, objective, own)
+        for number, update in self._numbered_updates():
+            self._every(update.period, update.apply, None, self._stream(number))
+        return self._outputs({}, self._published)
 
     def _use_batch(self, batch: NestedTensor, weights: Tensor) -> Progress:
         minibatches = self._definition.prepare(batch, self._stream(0))

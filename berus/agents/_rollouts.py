@@ -32,9 +32,14 @@ def over_time(function: Callable[..., Any], *inputs: NestedTensor) -> NestedTens
     return tree.map_structure(lambda x: tf.reshape(x, [*leading, *x.shape[1:]]), outputs)
 
 
+def time_first(nest: NestedTensor) -> NestedTensor:
+    """From [B, T, ...] to [T, B, ...]."""
+    return tree.map_structure(lambda x: tf.experimental.numpy.swapaxes(x, 0, 1), nest)
+
+
 def as_rollout(sequences: MaskedStep) -> Rollout:
     """The T - 1 steps in each of a batch of sequences, [B, T, ...]."""
-    rows = tree.map_structure(lambda x: tf.experimental.numpy.swapaxes(x, 0, 1), sequences)
+    rows = time_first(sequences)
     now = tree.map_structure(lambda x: x[:-1], rows)
     return Rollout(
         observation=now.observation,

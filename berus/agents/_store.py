@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import dm_env
 
-from berus.adders import Adder
+from berus.adders import Adder, SequenceAdder
 from berus.replay import Replay, Table
 from berus.types import NestedArray, NestedSpec
 
@@ -39,6 +39,11 @@ class Store(abc.ABC):
     ) -> None:
         self._adders[index].add(action, next_timestep, extras)
 
+    def flush(self) -> None:
+        """Delivers the items that are made but not yet in their tables."""
+        for adder in self._adders:
+            adder.close()
+
     @abc.abstractmethod
     def due(self, steps: int) -> bool:
         """Whether to draw and learn, after `steps` environment steps."""
@@ -50,8 +55,14 @@ class Store(abc.ABC):
         """Takes the priorities that learning from `batches` gave."""
 
     def save(self) -> dict[str, Any]:
-        """The counts. The tables go to a file of their own."""
-        return {}
+        """The counts, and the rows that wait for an item. The tables go to a file of their own."""
+        carried = [adder._save_carried() for adder in self._sequence_adders()]
+        return {"carried": carried} if any(carried) else {}
 
-    def restore(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+    def restore(self, state: Mapping[str, Any]) -> None:
         """Takes back what `save` gave."""
+        for adder, carried in zip(self._sequence_adders(), state.get("carried", ()), strict=False):
+            adder._restore_carried(carried)
+
+    def _sequence_adders(self) -> list[SequenceAdder]:
+        return [adder for adder in self._adders if isinstance(adder, SequenceAdder)]

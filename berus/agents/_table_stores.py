@@ -2,17 +2,20 @@
 
 import fractions
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tree
 
+from berus._layout import Layout
 from berus.agents._experience import Queued, Replayed
 from berus.agents._store import Batches, ReplayFactory, Store
 from berus.replay import Replay, Table
 
 _FUSED_BYTES = 8 * 2**20
+_LEAST_PRIORITY = 1e-6
+"""An item whose error was once exactly 0 must still come up again."""
 _COUNTS = ("started_at", "calls", "highest_priority")
 
 
@@ -31,24 +34,22 @@ class ReplayStore(Store):
             signature=plan.signature,
         )
         self.signature = table.signature
-        leaves = tree.flatten(table.signature)
-        item_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
-        most = _FUSED_BYTES // (config.batch_size * item_bytes)
-        self.fused = max(1, min(config.fused_updates, most))
+        self.fused = fused_updates(plan)
         self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
         self.calls = 0
         self.highest_priority = 1.0
         self.replay = make_replay([table])
-        highest = {table.name: lambda _: self.highest_priority}
-        priority_fns = highest if config.priority_exponent else None
+        priority_fns = {table.name: self._rater(plan)} if config.priority_exponent else None
         self._adders = [plan.adder(self.replay, priority_fns=priority_fns) for _ in range(count)]
 
     def save(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _COUNTS}
+        counts = {name: getattr(self, name) for name in _COUNTS}
+        return {**super().save(), **counts}
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
         for name in _COUNTS:
             setattr(self, name, state[name])
 
@@ -74,10 +75,23 @@ class ReplayStore(Store):
 
     def reprioritize(self, batches: Batches, priorities: Any) -> None:
         if self._config.priority_exponent and priorities is not None:
-            # An item whose error was once exactly 0 must still come up again.
-            priorities = np.maximum(priorities, 1e-6)
+            priorities = np.maximum(priorities, _LEAST_PRIORITY)
             self.replay.update_priorities(batches.keys, priorities)
             self.highest_priority = max(self.highest_priority, float(priorities.max()))
+
+    def _rater(self, plan: Replayed) -> Callable[[Any], float]:
+        if plan.priorities is None:
+            return lambda _: self.highest_priority
+        from berus.agents._compiled import for_one_item
+
+        rate = for_one_item(plan.priorities, self.signature)
+
+        def first_priority(item: Any) -> float:
+            if not math.isfinite(priority := float(rate(item))):
+                raise FloatingPointError(f"The priority of a new item became {priority}.")
+            return max(priority, _LEAST_PRIORITY)
+
+        return first_priority
 
 
 class QueueStore(Store):
@@ -100,6 +114,12 @@ class QueueStore(Store):
     def draw(self) -> Batches:
         data = self.replay.sample(self._batch_size).data
         return Batches([leaf[None] for leaf in tree.flatten(data)])
+
+
+def fused_updates(plan: Replayed) -> int:
+    """The updates in one compiled call."""
+    most = _FUSED_BYTES // (plan.config.batch_size * Layout.of_spec(plan.signature).nbytes)
+    return max(1, min(plan.config.fused_updates, most))
 
 
 def importance_weights(probabilities: Any, exponent: float) -> Any:

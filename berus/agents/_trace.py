@@ -63,6 +63,10 @@ class Trace:
     def variables(self) -> list[Any]:
         return [value for value in self.captures.values() if isinstance(value, tf.Variable)]
 
+    def reads(self, argument: int) -> bool:
+        """Whether the argument at that position is the input of any op."""
+        return any(self.argument_names[argument] in node.input for node in self.graph_def.node)
+
     def export(self) -> dict[str, Any]:
         """The graph and the present values of its variables, as a state to store."""
         serialized = self.graph_def.SerializeToString(deterministic=True)

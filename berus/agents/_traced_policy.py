@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dm_env
 import numpy as np
 import tensorflow as tf
 import tree
@@ -13,20 +14,26 @@ from berus.agents._inference import InferencePolicy
 from berus.agents._trace import Trace
 from berus.types import NestedArray, NestedSpec
 
-_STEPS = ArraySpec((), np.dtype(np.float32))
+_FLOAT = ArraySpec((), np.dtype(np.float32))
 
 
 class TracedPolicy(InferencePolicy):
     def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
-        """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state."""
+        """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state.
+
+        `act` may take the previous reward as a fourth input.
+        """
         super().__init__(rng)
         self._traces = act, start
         self._act = self._inference(act)
         self._start = self._inference(start) if tree.flatten(start.output_spec) else None
-        observation, state, _ = act.input_spec
+        observation, state, _, *reward = act.input_spec
+        self._reward = [np.zeros(leaf.shape, leaf.dtype) for leaf in reward]
         self._observation = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, observation))
         self._dtypes = [leaf.dtype for leaf in self._observation.leaves]
         self._state = [np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(state)]
+        self._state_paths = [path for path, _ in named_leaves(state)]
+        self._reads_reward = bool(reward) and act.reads(len(tree.flatten(act.input_spec)) - 1)
         action, _, extras = act.output_spec
         self._actions = len(tree.flatten(action))
         self._unpack_action, self._unpack_extras = unpacker(action), unpacker(extras)
@@ -36,9 +43,15 @@ class TracedPolicy(InferencePolicy):
     def of(
         cls, definition: AgentDefinition, rng: np.random.Generator, count: int, *, evaluation: bool
     ) -> "TracedPolicy":
+        return cls(*cls._trace(definition, count, evaluation), rng)
+
+    @staticmethod
+    def _trace(definition: AgentDefinition, count: int, evaluation: bool) -> tuple[Trace, Trace]:
         def act(inputs: Any, noise: Noise) -> Decision:
-            observation, state, steps = inputs
-            decision = definition.act(observation, Situation(state, steps, noise, evaluation))
+            observation, state, steps, *reward = inputs
+            place = 0.5 if evaluation else definition._places
+            situation = Situation(state, steps, noise, evaluation, next(iter(reward), None), place)
+            decision = definition.act(observation, situation)
             if not isinstance(decision, Decision):
                 raise TypeError(f"act returned a {type(decision).__name__}; expected a Decision.")
             return decision._replace(action=_as_spec(decision.action, definition.spec.actions))
@@ -48,12 +61,13 @@ class TracedPolicy(InferencePolicy):
         inputs = tree.map_structure(
             lambda leaf: leaf.stacked(count), array_specs((definition.spec.observations, state))
         )
-        trace = Trace.of(act, (*inputs, _STEPS))
+        reward = () if definition.nested_rewards else (_FLOAT.stacked(count),)
+        trace = Trace.of(act, (*inputs, _FLOAT, *reward))
         if tree.flatten(trace.output_spec.state) != tree.flatten(inputs[1]):
             raise ValueError(
                 f"act returned the state {trace.output_spec.state}, but it was given {inputs[1]}."
             )
-        return cls(trace, start, rng)
+        return trace, start
 
     @classmethod
     def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "TracedPolicy":
@@ -71,12 +85,8 @@ class TracedPolicy(InferencePolicy):
         return self._act.on_numpy
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        try:
-            leaves = zip(*map(self._observation.pack, observations), strict=True)
-            inputs = list(map(np.array, leaves, self._dtypes))
-        except Mismatch as error:
-            raise error.within("observation") from None
-        outputs = self._act([*inputs, *self._state, np.float32(steps)])
+        inputs = self._batch(observations)
+        outputs = self._act([*inputs, *self._state, np.float32(steps), *self._reward])
         actions, stop = outputs[: self._actions], self._actions + len(self._state)
         self._state, self._extras = list(outputs[self._actions : stop]), outputs[stop:]
         unpack = self._unpack_action
@@ -85,12 +95,35 @@ class TracedPolicy(InferencePolicy):
     def extras(self, index: int) -> NestedArray:
         return self._unpack_extras([leaf[index] for leaf in self._extras])
 
+    def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        if self._reads_reward:
+            self._reward = [_with_entry(self._reward[0], index, next_timestep.reward)]
+
     def reset(self, index: int) -> None:
+        if self._reads_reward:
+            self._reward = [_with_entry(self._reward[0], index, 0)]
         if self._start is not None:
-            # The old arrays may be constants of the graph, or extras that are still needed.
-            self._state = [leaf.copy() for leaf in self._state]
-            for leaf, first in zip(self._state, self._start([]), strict=True):
-                leaf[index] = first[0]
+            pairs = zip(self._state, self._start([]), strict=True)
+            self._state = [_with_entry(leaf, index, first[0]) for leaf, first in pairs]
+
+    def _batch(self, observations: Sequence[NestedArray]) -> list[Any]:
+        try:
+            leaves = zip(*map(self._observation.pack, observations), strict=True)
+            return list(map(np.array, leaves, self._dtypes))
+        except Mismatch as error:
+            raise error.within("observation") from None
+
+    def _set_state(self, index: int, name: str, value: Any) -> None:
+        """Changes one leaf of a state that is a dict."""
+        place = self._state_paths.index(f"[{name!r}]")
+        self._state[place] = _with_entry(self._state[place], index, value)
+
+
+def _with_entry(array: Any, index: int, value: Any) -> Any:
+    """A changed copy. The array may be a constant of the graph, or extras that are still needed."""
+    array = array.copy()
+    array[index] = value
+    return array
 
 
 def _as_spec(action: Any, spec: NestedSpec) -> Any:

@@ -6,6 +6,7 @@ from berus.losses._returns import (
     lambda_returns,
     masked_mean,
     n_step_returns,
+    retrace,
     vtrace,
 )
 from berus.losses._value import double_q_learning, huber, q_learning, select, td_error
@@ -20,6 +21,7 @@ __all__ = [
     "n_step_returns",
     "policy_gradient",
     "q_learning",
+    "retrace",
     "select",
     "td_error",
     "vtrace",

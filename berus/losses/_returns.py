@@ -92,6 +92,33 @@ def vtrace(
     return VTrace(tf.stop_gradient(v_tm1 + corrections), tf.stop_gradient(advantages))
 
 
+def retrace(
+    q_tm1: Tensor,
+    r_t: Tensor,
+    discount_t: Tensor,
+    v_t: Tensor,
+    continues_t: Tensor,
+    ratio_tm1: Tensor,
+    lambda_: float,
+) -> Tensor:
+    """Targets for the values `q_tm1` of another policy's actions (Munos et al. 2016).
+
+    `G[t] = r + discount * (v_t + c[t + 1] * (G[t + 1] - q[t + 1]))`, where `c` is
+    `lambda * min(1, ratio)`, and `v_t` is the mean of the next values under the policy.
+    """
+    require_same_shape(q_tm1=q_tm1, r_t=r_t, discount_t=discount_t, v_t=v_t, ratio_tm1=ratio_tm1)
+    trace = lambda_ * tf.minimum(next_row(ratio_tm1), 1.0) * _onward(continues_t)
+    corrections = discounted_sums(r_t + discount_t * v_t - q_tm1, discount_t * trace)
+    return tf.stop_gradient(q_tm1 + corrections)
+
+
+def sequence_priority(errors: Tensor, mask: Tensor, max_weight: float = 0.9) -> Tensor:
+    """From [T, B] to [B]: a blend of the largest and the mean size of the real errors."""
+    sizes = tf.where(mask, tf.abs(errors), 0.0)
+    mean = tf.reduce_sum(sizes, 0) / tf.maximum(tf.reduce_sum(tf.cast(mask, tf.float32), 0), 1.0)
+    return max_weight * tf.reduce_max(sizes, 0) + (1 - max_weight) * mean
+
+
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of `values` where `mask` is True, whatever is elsewhere; 0 if it is nowhere."""
     require_same_shape(values=values, mask=mask)

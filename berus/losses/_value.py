@@ -12,6 +12,8 @@ from berus._errors import UsageError
 _FORBIDDEN = -1e30
 """Finite, so that a probability of 0 times it is 0."""
 
+_SLOPE = 1e-3
+
 
 def select(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]` for each row. [..., A] and [...] give [...]."""
@@ -60,6 +62,18 @@ def huber(error: Tensor, delta: float | None) -> Tensor:
     size = tf.abs(error)
     quadratic = tf.minimum(size, delta)
     return 0.5 * tf.square(quadratic) + delta * (size - quadratic)
+
+
+def compress(x: Tensor) -> Tensor:
+    """`h(x) = sign(x) * (sqrt(|x| + 1) - 1) + 0.001 * x` (Pohlen et al. 2018)."""
+    return x / (tf.sqrt(tf.abs(x) + 1) + 1) + _SLOPE * x
+
+
+def expand(y: Tensor) -> Tensor:
+    """The inverse of `compress`, in a form that subtracts no two close numbers."""
+    linear = 1 + 2 * _SLOPE
+    root = 2 * tf.abs(y) / (linear + tf.sqrt(linear**2 + 4 * _SLOPE * tf.abs(y)))
+    return tf.sign(y) * root * (root + 2)
 
 
 def require_same_shape(**tensors: Tensor) -> None:

@@ -39,14 +39,26 @@ class DistillationNetwork(snt.Module):
             moments.update(leaf, mask)
 
 
-class DynamicsNetwork(snt.Module):
-    """Features that are trained to tell the action between two observations, and their dynamics."""
+class InverseNetwork(snt.Module):
+    """Features that are trained to tell the action between two observations."""
 
     def __init__(self, spec: EnvironmentSpec, size: int) -> None:
         super().__init__()
         self.features = make_torso(spec.observations, [size, size], "tanh")
         self._between = snt.nets.MLP([size], activate_final=True)
         self.inverse = action_head(spec.actions)
+
+    def inverse_loss(self, before: tf.Tensor, sample: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
+        """[B], from the features on either side of each action."""
+        parameters = self.inverse(self._between(tf.concat([before, after], 1)))
+        return -self.inverse.distribution(parameters).log_prob(sample)
+
+
+class DynamicsNetwork(InverseNetwork):
+    """Those features, and their dynamics."""
+
+    def __init__(self, spec: EnvironmentSpec, size: int) -> None:
+        super().__init__(spec, size)
         self._forward = snt.nets.MLP([size, size])
 
     def __call__(
@@ -54,9 +66,7 @@ class DynamicsNetwork(snt.Module):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The forward and the inverse loss, [B]. Only the inverse one reaches the features."""
         before, after = self.features(observation), self.features(next_observation)
-        guess = self.inverse.distribution(
-            self.inverse(self._between(tf.concat([before, after], 1)))
-        )
+        inverse = self.inverse_loss(before, sample, after)
         inputs = tf.concat([tf.stop_gradient(before), self.inverse.encode(sample)], axis=1)
         error = self._forward(inputs) - tf.stop_gradient(after)
-        return 0.5 * tf.reduce_mean(tf.square(error), axis=1), -guess.log_prob(sample)
+        return 0.5 * tf.reduce_mean(tf.square(error), axis=1), inverse

@@ -23,6 +23,7 @@ from berus.cli._config_file import read_config_file
 
 SMALL = {
     "batch_size": 4,
+    "burn_in": 1,
     "epochs": 2,
     "fused_updates": 3,
     "horizon": 2,
@@ -31,6 +32,9 @@ SMALL = {
     "replay_capacity": 30,
     "replay_length": 2,
     "rollout_length": 3,
+    "sequence_length": 4,
+    "sequence_period": 3,
+    "updates_per_step": 1,
     "warm_up_steps": 5,
 }
 EPISODES = 8

@@ -1,12 +1,15 @@
-"""Synchronous advantage actor-critic, feed-forward and recurrent."""
+"""Advantage actor-critic: synchronous, asynchronous and recurrent."""
 
 import dataclasses
 from typing import Any, Literal
 
+import sonnet as snt
+
 from berus import losses
 from berus._config import Count, Fraction, Natural, NonNegative, Positive
+from berus._errors import UsageError
 from berus.agents._actor_critic import ActorCritic, ActorCriticConfig, Stream
-from berus.agents._experience import Rollout, RolloutConfig
+from berus.agents._experience import Experience, Rollout, RolloutConfig
 from berus.losses._policy import Distribution
 
 
@@ -32,6 +35,32 @@ class A2C(ActorCritic):
         else:
             target = losses.n_step_returns(*outcome, config.n_step)
         return target, target - stream.v_tm1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class A3CConfig(A2CConfig):
+    returns: Literal["gae", "lambda", "n_step"] = "n_step"
+    rollout_length: Count = 20
+    max_gradient_norm: Positive | None = 40.0
+    adam_epsilon: Positive = 1e-5
+    """Here it is RMSProp's: it is added to the mean square of the gradients."""
+    learning_rate: Positive = 1e-3
+    """RMSProp's step size."""
+
+
+class A3C(A2C):
+    """Actor-critic workers that send gradients, and wait for no other (Mnih et al. 2016)."""
+
+    Config = A3CConfig
+    sends_gradients = True
+
+    def experience(self) -> Experience:
+        if self.parts:
+            raise UsageError("Parts keep statistics that gradients do not carry. Use a2c or ppo.")
+        return super().experience()
+
+    def _optimizer(self, learning_rate: float) -> snt.Optimizer:
+        return snt.optimizers.RMSProp(learning_rate, 0.99, epsilon=self.config.adam_epsilon)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,167 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+import tree
+
+import berus
+from berus import losses
+from berus.agents import make_agent
+from berus.agents._novelty import (
+    ArmBandit,
+    EpisodicMemory,
+    Novelty,
+    NoveltySettings,
+    arm_discounts,
+    arm_weights,
+)
+from berus.losses._value import compress, expand
+
+SMALL = {"burn_in": 0, "sequence_length": 6, "sequence_period": 6, "lstm_size": 4, "arms": 4}
+
+
+def test_the_arms():
+    weights, discounts = arm_weights(32, 0.3), arm_discounts(32, 0.9999, 0.99)
+    assert weights[[0, 15, 31]] == pytest.approx([0, 0.15, 0.3])
+    assert discounts[[0, 31]] == pytest.approx([0.9999, 0.99])
+    assert (np.diff(weights) >= 0).all()
+    assert (np.diff(discounts) < 0).all()
+    assert arm_discounts(3, 0.9999, 0.99)[1] == pytest.approx(0.999)
+    for count in range(1, 12):
+        both = np.array([arm_weights(count, 0.3), arm_discounts(count, 1.0, 0.99)])
+        assert both.shape == (2, count)
+        assert np.isfinite(both).all()
+        assert both[0, 0] == 0
+
+
+@pytest.mark.parametrize(("window", "follows"), [(40, True), (10_000, False)])
+def test_the_bandit_follows_a_change_of_the_best_arm(window, follows):
+    bandit, rng = ArmBandit(4, window, epsilon=0.1, optimism=0.3), np.random.default_rng(0)
+    for paying, episodes in (1, 2000), (3, 150):
+        arms = []
+        for _ in range(episodes):
+            arms.append(bandit.choose(rng))
+            bandit.history.append((arms[-1], float(arms[-1] == paying)))
+        if paying == 1:
+            assert arms.count(1) > 0.7 * episodes
+    assert (arms[-50:].count(3) > 30 and bandit.best() == 3) == follows
+
+
+def test_the_episodic_bonus_falls_on_revisits_and_returns_in_a_new_episode():
+    novelty = Novelty(NoveltySettings(10, 1e-4, 100, 5.0))
+    start, goal = np.float32([0, 0]), np.float32([3, 4])
+    memory = EpisodicMemory(100, start)
+    bonuses = [novelty.episodic(memory, goal) for _ in range(13)]
+    assert bonuses[0] == pytest.approx(1 / ((1e-4 / (1 - 0.008 + 1e-4)) ** 0.5 + 0.001))
+    assert bonuses[1:] == pytest.approx(
+        [1 / (min(n, 10) ** 0.5 + 0.001) for n in range(1, 13)], 1e-3
+    )
+    assert novelty.episodic(EpisodicMemory(100, start), goal) >= bonuses[0]
+
+
+def test_the_episodic_memory_keeps_the_latest():
+    memory = EpisodicMemory(5, np.float32([0]))
+    found = [sorted(memory.visit(np.float32([x]), 3)) for x in (1, 2, 3, 4, 5, 6, 0)]
+    assert found[:3] == [[1], [1, 4], [1, 4, 9]]
+    assert found[-1] == [4, 9, 16]
+
+
+def test_the_lifelong_factor_is_a_clipped_standardised_error():
+    novelty = Novelty(NoveltySettings(10, 1e-4, 100, 5.0))
+    assert [novelty.lifelong(error) for error in (1.0, 3.0, 0.0)] == pytest.approx([1, 2, 1])
+    for _ in range(100):
+        novelty.lifelong(1.0)
+    assert novelty.lifelong(50.0) == 5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_retrace_equals_a_brute_force_sum(seed):
+    rng, length = np.random.default_rng(seed), 9
+    q, reward, v = rng.normal(size=(3, length)).astype(np.float32)
+    discount, ratio = rng.choice(np.float32([0, 0.9, 0.9]), length), 2 * rng.random(length, "f")
+    onward, expected = rng.random(length) < 0.8, []
+    for start in range(length):
+        total, weight = q[start], 1.0
+        for t in range(start, length):
+            total += weight * (reward[t] + discount[t] * v[t] - q[t])
+            if t + 1 == length or not onward[t]:
+                break
+            weight *= discount[t] * 0.95 * min(1, ratio[t + 1])
+        expected.append(total)
+    found = losses.retrace(*map(tf.constant, (q, reward, discount, v, onward, ratio)), 0.95)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def idle():
+    """An agent that has acted but not learned, and a batch of its sequences."""
+    environment = berus.environments.load("probe:memory?delay=3")
+    config = SMALL | {"min_replay_size": 1, "updates_per_step": 1e-9, "bandit_epsilon": 1.0}
+    agent = make_agent("agent57", berus.make_environment_spec(environment), config)
+    berus.EnvironmentLoop(environment, agent, logger=berus.loggers.NoOpLogger()).run(40)
+    return agent.definition, tree.map_structure(tf.constant, agent._replay.sample(16).data)
+
+
+def test_the_bonus_cannot_change_the_first_arms_action(idle):
+    q = [tf.constant([[1.0, 0.0]] * 2), tf.constant([[0.0, 50.0]] * 2)]
+    mixed = idle[0]._preferences(q, {"arm": tf.constant([0, 3])}).numpy()
+    assert mixed[0] == pytest.approx([1, 0])
+    assert mixed[1] == pytest.approx([1, float(compress(0.3 * expand(50.0)))])
+
+
+def test_a_row_holds_the_arm_and_the_last_action_and_rewards(idle):
+    definition, batch = idle
+    steps, *_, memory, _ = definition._unroll(batch)
+    real = steps.mask
+    assert (steps.last & real).numpy().any()
+    assert len(np.unique(memory["arm"])) > 1
+    earlier = {
+        "arm": memory["arm"][:-1],
+        "action": steps.action,
+        "reward": steps.reward,
+        "bonus": steps.extras["earned"],
+    }
+    for name, value in earlier.items():
+        np.testing.assert_array_equal(memory[name][1:][real], value[real])
+    for name, blank in ("action", -1), ("reward", 0), ("bonus", 0):
+        assert set(memory[name][:-1][steps.first].numpy()) == {blank}
+
+
+def test_both_networks_bootstrap_from_the_mixed_policy(idle, monkeypatch):
+    definition, batch = idle
+    unrolled = definition._unroll(batch)
+    ones = tf.ones_like(unrolled.steps.reward)
+    steps = unrolled.steps._replace(
+        action=tf.zeros_like(ones, tf.int32),
+        reward=0 * ones,
+        discount=ones,
+        extras={"earned": 0 * ones},
+        mask=ones > 0,
+    )
+
+    def values(*row):
+        return compress(tf.broadcast_to(tf.constant(row), unrolled.q[0].shape))
+
+    # Alone, the first network would pick action 0. With 0.3 of the second, action 1 wins.
+    fixed = unrolled._replace(
+        steps=steps,
+        q=[values(2.0, 1.0), values(0.0, 10.0)],
+        target_q=[values(100.0, 3.0), values(100.0, 8.0)],
+        memory={"arm": tf.fill(unrolled.memory["arm"].shape, 3)},
+    )
+    monkeypatch.setattr(definition, "_unroll", lambda _: fixed)
+    errors = compress(0.99 * 3) - compress(2.0), compress(0.99 * 8)
+    expected = 0.5 * float(errors[0] ** 2 + errors[1] ** 2)
+    assert definition._loss(batch, None).value.numpy() == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_lifelong_error_falls_with_training_and_its_target_stays(idle, gradients):
+    definition, batch = idle
+    objective, network = definition.objectives()[1], definition.lifelong
+    observation = batch.observation[:, -1]
+    before, target = np.mean(network(observation)), [v.numpy() for v in network.target.variables]
+    step = tf.function(lambda: objective.loss(batch, None).value, autograph=False)
+    for _ in range(40):
+        found = gradients(step, objective.variables)
+        objective.optimizer.apply(list(map(tf.constant, found)), objective.variables)
+    assert np.mean(network(observation)) < 0.5 * before
+    tree.map_structure(np.testing.assert_array_equal, target, [*network.target.variables])

@@ -1,0 +1,188 @@
+"""The two halves of an agent, joined by plain calls and a real Reverb server."""
+
+import contextlib
+import socket
+import threading
+from concurrent.futures import Future
+
+import numpy as np
+import pytest
+
+import berus
+from berus.agents._registry import load_definition
+from berus.agents._roles import ActingHalf, Blueprint, LearningHalf, Link
+from berus.loggers import NoOpLogger
+from berus.replay import Table, connect, make_replay
+
+TASK = "probe:memory?delay=1"
+SMALL = {"batch_size": 4, "fused_updates": 2, "min_replay_size": 10, "hidden_sizes": [8]}
+
+
+def answered(value):
+    future = Future()
+    future.set_result(value)
+    return future
+
+
+class Run:
+    def __init__(self, stack, name, config):
+        self._stack = stack
+        spec = berus.make_environment_spec(berus.environments.load(TASK))
+        self._blueprint = Blueprint(load_definition(name), spec, config, 1)
+        self.learner = LearningHalf(self._blueprint, 0, None, self._serve)
+
+    def actor(self, seed=1, *, ask=None, send=None, rank=0, actors=1):
+        learner = self.learner
+        link = Link(
+            learner.address, ask or (lambda _: answered(learner.weights)), send or learner.apply
+        )
+        actor = ActingHalf(self._blueprint, seed, link, 5, rank, actors)
+        loop = berus.EnvironmentLoop(
+            berus.environments.load(TASK, seed), actor, logger=NoOpLogger()
+        )
+        return actor, loop
+
+    def counts(self):
+        return self.replay._limiter("priority_table")
+
+    def _serve(self, table):
+        pytest.importorskip("reverb")
+        self.replay = self._stack.enter_context(make_replay(table, "reverb"))
+        return self.replay.server_address
+
+
+@pytest.fixture
+def run():
+    with contextlib.ExitStack() as stack:
+        yield lambda name, **config: Run(stack, name, config)
+
+
+def values(half):
+    return np.concatenate([variable.numpy().ravel() for variable in half._published()])
+
+
+def test_an_actor_that_outruns_the_learner_is_held_back(run):
+    run = run("dqn", **SMALL, updates_per_step=0.5)
+    actor, loop = run.actor()
+    thread = threading.Thread(target=lambda: (loop.run(num_steps=1000), actor.flush()), daemon=True)
+    thread.start()
+    thread.join(2)
+    assert actor.steps == run.counts().inserts == 10 + 64
+    while thread.is_alive():
+        run.learner.learn()
+    while run.learner.learn():
+        pass
+    assert run.counts().inserts == 1000
+    assert run.learner.metrics["updates"] == pytest.approx(0.5 * (1000 - 10 + 64), abs=2)
+
+
+def test_an_actor_goes_on_until_its_weights_arrive(run):
+    run, asked = run("dqn", **SMALL), []
+
+    def ask(known):
+        asked.append(Future() if known else answered(run.learner.weights))
+        return asked[-1]
+
+    actor, loop = run.actor(ask=ask)
+    first = values(run.learner)
+    loop.run(num_steps=30)
+    actor.flush()
+    assert run.learner.learn()
+    loop.run(num_steps=10)
+    assert len(asked) == 2
+    np.testing.assert_array_equal(values(actor), first)
+    asked[-1].set_result(run.learner.weights)
+    actor.update()
+    assert (values(actor) != first).any()
+    np.testing.assert_array_equal(values(actor), values(run.learner))
+
+
+def test_draws_for_an_update_of_its_own_count_in_the_ratio(run):
+    run = run("bayesian_dqn", **SMALL, posterior_batch_size=400, posterior_period=100)
+    actor, loop = run.actor()
+    loop.run(num_steps=100)
+    actor.flush()
+    while run.learner.learn():
+        pass
+    assert run.counts().ratio == 4 + 400 / 100
+    assert run.counts().samples > 4 * run.learner.metrics["updates"] >= 400
+
+
+def test_an_actor_rates_its_sequences_with_the_learners_weights(run):
+    sizes = {"burn_in": 0, "sequence_length": 4, "sequence_period": 4, "lstm_size": 4}
+    run = run("r2d2", **SMALL | sizes | {"min_replay_size": 4})
+    actor, loop = run.actor(rank=1, actors=3)
+    assert actor.definition._places == [0.5]
+    loop.run(num_steps=40)
+    info, batch = run.learner._replay.sample(8)
+    batch = berus.types.MaskedStep(*batch)
+    expected = run.learner.definition._loss(batch, None).priorities
+    np.testing.assert_allclose(info.priority, expected, rtol=1e-4)
+
+
+def test_a3c_workers_do_not_wait_for_each_other_and_share_the_optimiser(run):
+    run = run("a3c", hidden_sizes=[8], rollout_length=2)
+    learner, sent, arrived, released = run.learner, [], threading.Event(), threading.Event()
+
+    def held_up(gradients):
+        sent.append(gradients)
+        arrived.set()
+        released.wait(120)
+        return learner.apply(gradients)
+
+    (slow, slow_loop), (_, quick_loop) = run.actor(1, send=held_up), run.actor(2)
+    first = values(learner)
+    thread = threading.Thread(target=slow_loop.run_episode, daemon=True)
+    thread.start()
+    assert arrived.wait(120)
+    quick_loop.run(num_episodes=5)
+    assert learner.metrics["updates"] == 5
+    np.testing.assert_array_equal(values(slow), first)
+
+    [objective] = learner._learner.objectives
+    before = [variable.numpy() for variable in objective.variables]
+    squares = [variable.numpy() for variable in objective.optimizer.ms]
+    assert any(square.any() for square in squares)
+    released.set()
+    thread.join()
+    for old, square, stale, new in zip(
+        before, squares, sent[0].values, objective.variables, strict=True
+    ):
+        step = 1e-3 * stale / np.sqrt(0.99 * square + 0.01 * stale**2 + 1e-5)
+        np.testing.assert_allclose(new.numpy(), old - step, atol=1e-6)
+    np.testing.assert_array_equal(values(slow), values(learner))
+
+
+@pytest.mark.parametrize(("name", "reason"), [("ppo", "latest policy"), ("ucb", "no learner")])
+def test_other_agents_are_refused_with_the_way_out(run, name, reason):
+    with pytest.raises(berus.UsageError, match=f"{reason}.*--envs"):
+        run(name)
+
+
+def test_sequences_travel_compressed():
+    pytest.importorskip("reverb")
+    frame, sent = np.tile(np.arange(84, dtype=np.uint8), (84, 1)), []
+    table = Table(max_size=100, samples_per_insert=1, error_buffer=100)
+
+    def forward(source, target, log):
+        with contextlib.suppress(OSError):
+            while data := source.recv(2**16):
+                log.append(len(data))
+                target.sendall(data)
+
+    def relay(listener, port):
+        near, far = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+        threading.Thread(target=forward, args=(far, near, []), daemon=True).start()
+        forward(near, far, sent)
+
+    with make_replay(table, "reverb") as server, socket.create_server(("127.0.0.1", 0)) as listener:
+        port = int(server.server_address.rpartition(":")[2])
+        threading.Thread(target=relay, args=(listener, port), daemon=True).start()
+        with connect(f"127.0.0.1:{listener.getsockname()[1]}") as client:
+            adder = berus.adders.SequenceAdder(client, 20, 10)
+            first, steps = berus.testing.make_trajectory([frame + n for n in range(100)])
+            adder.add_first(first)
+            for action, timestep in steps:
+                adder.add(action, timestep)
+        assert server.size() == 9
+    assert 0 < sum(sent) < 0.2 * 100 * frame.nbytes

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import importlib.abc
 import importlib.util
 import os
 import pickle
@@ -82,6 +83,8 @@ class ObjectCode:
 
 
 UserCode = FileCode | ModuleCode | ObjectCode
+Modules = dict[str, tuple[bytes, bool]]
+"""By its name, each module's text and whether it is a package."""
 
 
 def locate(target: str | Callable[..., Any]) -> UserCode:
@@ -104,6 +107,47 @@ def locate(target: str | Callable[..., Any]) -> UserCode:
         raise unknown("file", where, map(str, sorted(path.parent.glob("*.py")))) from None
     except OSError as error:
         raise UsageError(f"Cannot read {where}: {error.strerror}.") from None
+
+
+class Parcel:
+    """A value for another machine, with the user's own modules that are loaded here."""
+
+    def __init__(self, value: object, modules: Modules) -> None:
+        self._packed, self._modules = pack(value), modules
+
+    def open(self) -> Any:
+        """A module comes from the parcel only if this machine does not have it."""
+        if _CARRIED not in sys.meta_path:
+            sys.meta_path.append(_CARRIED)
+        _CARRIED.modules.update(self._modules)
+        return pickle.loads(self._packed)
+
+
+def user_modules() -> Modules:
+    sources = {name: text for name, text in loaded_sources() if name != "__main__"}
+    # A folder without __init__.py is a package too.
+    parents = {name[:i] for name in sources for i, letter in enumerate(name) if letter == "."}
+    return {
+        name: (sources.get(name, b""), hasattr(sys.modules.get(name), "__path__"))
+        for name in sources.keys() | parents
+    }
+
+
+class _CarriedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self) -> None:
+        self.modules: Modules = {}
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
+        if name not in self.modules:
+            return None
+        return importlib.util.spec_from_loader(name, self, is_package=self.modules[name][1])
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        source, _ = self.modules[module.__name__]
+        exec(compile(source, f"<{module.__name__}>", "exec"), vars(module))
+
+
+_CARRIED = _CarriedModules()
 
 
 def pack(value: object) -> bytes:

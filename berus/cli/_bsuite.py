@@ -24,6 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_many("--set", metavar="KEY=VALUE", help="options of the agent")
     add_many("--grid", metavar="KEY=A,B", help="values to try, each combination in a subfolder")
     add("--workers", type=int, metavar="N", help="processes to run (default: one for each core)")
+    add(
+        "--ray",
+        nargs="?",
+        const="local",
+        metavar="ADDRESS",
+        help="run the ids on this Ray cluster; with no address, on a private local one",
+    )
     add("--shard", metavar="I/N", help="run part I of N, counted from 0 or from 1")
     add("--episodes", type=int, metavar="N", help="cap each id's episodes; scores are then partial")
     add("--replay", default="embedded", metavar="NAME", help="embedded (the default) or reverb")
@@ -49,6 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
             grid=_values.grid(arguments.grid),
             shard=arguments.shard,
             workers=arguments.workers,
+            ray=arguments.ray,
             episodes=arguments.episodes,
             replay=arguments.replay,
             mnist_dir=arguments.mnist_dir,

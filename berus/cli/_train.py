@@ -15,6 +15,9 @@ _RUN_OPTIONS = (
     "seed",
     "envs",
     "subprocess",
+    "actors",
+    "refresh_steps",
+    "ray",
     "replay",
     "eval_every",
     "eval_episodes",
@@ -33,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--steps", "N", "environment steps in all; a larger number continues a run"),
         ("--seed", "N", "fixes the run (default: 0)"),
         ("--envs", "N", "environments stepped side by side (default: 1)"),
+        ("--actors", "N", "processes that act, on Ray, each in --envs environments"),
+        ("--refresh-steps", "N", "an actor's steps between requests for weights (default: 100)"),
         ("--eval-every", "N", "steps between evaluations (default: a tenth of all; 0: none)"),
         ("--eval-episodes", "N", "episodes in each evaluation environment (default: 10)"),
         ("--eval-episode-limit", "N", "steps at which such an episode is cut (default: 100000)"),
@@ -44,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="a TOML file of options; flags override it")
     add("--eval", metavar="SET=ENV", help="adds ENV to a named evaluation set", **many)
     add("--subprocess", action="store_true", default=None, help="one process per environment")
-    add("--replay", metavar="NAME", help="embedded (the default) or reverb")
+    add("--replay", metavar="NAME", help="embedded (the default) or reverb (with --actors)")
+    add("--ray", metavar="ADDRESS", help="with --actors: your cluster, not a private local one")
     add("--init-from", metavar="DIR", help="start a new run from the weights of another")
     add("--force", action="store_true", help="delete a run in DIR that cannot be resumed")
     add("--quiet", action="store_true", help="show no progress")

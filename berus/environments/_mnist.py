@@ -60,6 +60,11 @@ def read(folder: Path) -> TrainingSet:
     return _read(*((path, path.stat().st_mtime_ns) for path in paths))
 
 
+def files_in(folder: Path) -> dict[str, bytes]:
+    """The files as they are, for a machine that does not see `folder`."""
+    return {path.name: path.read_bytes() for path in (_find(folder, name) for name in SHA256)}
+
+
 def download() -> Path:
     """The cache folder, after fetching whatever is missing or damaged in it."""
     cache = os.environ.get("BERUS_CACHE_DIR") or platformdirs.user_cache_dir("berus")

@@ -1,6 +1,7 @@
 """Plays episodes without learning, and sums up their returns."""
 
 import contextlib
+import dataclasses
 import random
 import statistics
 import sys
@@ -16,6 +17,7 @@ from berus._layout import named_leaves
 from berus.adders import Adder
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
+from berus.environments._source import EnvironmentSource
 from berus.loops._attaching import attach
 from berus.specs import EnvironmentSpec
 from berus.wrappers import StepLimitWrapper
@@ -24,6 +26,39 @@ from berus.wrappers._state import restore_wrappers
 DEFAULT_EPISODE_LIMIT = 100_000
 
 Factory = Callable[[int], dm_env.Environment]
+Scores = dict[str, dict[str, Any]]
+"""A `summary` for each set of environments."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationPlan:
+    sets: Mapping[str, Sequence[EnvironmentSource]]
+    every: int
+    episodes: int
+    episode_limit: int
+    seed: int
+
+    def play(
+        self,
+        make_actor: Callable[[int], contextlib.AbstractContextManager[Actor]],
+        wrappers: Sequence[Any],
+        stop: Callable[[], bool] = lambda: False,
+    ) -> Scores | None:
+        """None if it was stopped. It always plays the same seeds, so that scores compare."""
+        outcomes: dict[str, list[tuple[float, int]]] = {name: [] for name in self.sets}
+        for name, sources in self.sets.items():
+            for number, source in enumerate(sources):
+                purpose = f"evaluation {name} {number}"
+                with (
+                    global_generators_kept(),
+                    make_actor(stream_seed(self.seed, purpose, "agent")) as actor,
+                    held_out(source, self.seed, purpose, wrappers) as world,
+                ):
+                    played = play(actor, world, self.episodes, self.episode_limit, stop=stop)
+                if len(played) < self.episodes:
+                    return None
+                outcomes[name] += played
+        return {name: summary(played) for name, played in outcomes.items()}
 
 
 def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import operator
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +55,8 @@ class Job:
     episodes: int
     stop_when_solved: bool = False
     mnist_dir: Path | None = None
+    mnist_files: Mapping[str, bytes] | None = None
+    """In place of `mnist_dir`, for another machine."""
 
     def __call__(self, report_progress: Callable[[float], None]) -> Outcome:
         """Runs the id, reporting now and then the fraction that is done."""
@@ -81,7 +84,7 @@ class Job:
 
     @contextlib.contextmanager
     def _players(self) -> Iterator[tuple[dm_env.Environment, Actor]]:
-        environment = load_bsuite(self.bsuite_id, self.seed, mnist_dir=self.mnist_dir)
+        environment = self._environment()
         actor = self.agent.build(
             make_environment_spec(environment),
             self.options,
@@ -93,6 +96,14 @@ class Job:
             yield environment, actor
         finally:
             close(actor)
+
+    def _environment(self) -> dm_env.Environment:
+        if self.mnist_files is None:
+            return load_bsuite(self.bsuite_id, self.seed, mnist_dir=self.mnist_dir)
+        with tempfile.TemporaryDirectory(prefix="berus-mnist-") as folder:
+            for name, content in self.mnist_files.items():
+                Path(folder, name).write_bytes(content)
+            return load_bsuite(self.bsuite_id, self.seed, mnist_dir=folder)
 
 
 def _play(environment: dm_env.Environment, actor: Actor, episodes: int) -> Iterator[_Episode]:

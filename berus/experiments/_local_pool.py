@@ -29,6 +29,8 @@ def available_cores() -> int:
 class LocalPool:
     """Up to `size` workers, started as needed. What they print goes to `echo`, line by line."""
 
+    sees_our_files = True
+
     def __init__(self, size: int, echo: Callable[[str], None]) -> None:
         self._size = size
         self._echo = echo
@@ -40,7 +42,11 @@ class LocalPool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         stop([*self._idle, *self._busy])
+        self._idle, self._busy = [], {}
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Event]]:
         waiting = collections.deque(enumerate(tasks))

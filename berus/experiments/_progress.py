@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from berus.loggers._throttle import Throttle
+from berus.replay._backends import OPEN_PORT, announce_open_port
 
 _LOG_SECONDS = 30
 
@@ -42,7 +43,10 @@ class _Display:
             self._bar.stop()
 
     def say(self, line: str) -> None:
-        self._console.print(Text.from_ansi(line))
+        if line == OPEN_PORT:  # Every worker says it.
+            announce_open_port()
+        else:
+            self._console.print(Text.from_ansi(line))
 
     def note(self, line: str) -> None:
         if self._visible:

@@ -7,12 +7,13 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from berus import scorecard
 from berus._config import Count, checked
 from berus._errors import UsageError
 from berus._files import PathLike
+from berus._user_code import Modules, user_modules
 from berus.environments import _mnist
 from berus.experiments._agents import AgentLike, AgentSource, Description
 from berus.experiments._job import Job
@@ -20,6 +21,7 @@ from berus.experiments._local_pool import LocalPool, available_cores
 from berus.experiments._lock import FolderLock
 from berus.experiments._plan import Item, Run, Shard, plan_items, plan_runs
 from berus.experiments._progress import SweepProgress
+from berus.experiments._ray import check_ray
 from berus.experiments._results_folder import ResultsFolder
 from berus.experiments._tasks import Done, Failed, Pool, Progress
 from berus.experiments._versions import versions
@@ -47,6 +49,7 @@ def bsuite(
     grid: Mapping[str, Iterable[Any]] | None = None,
     shard: str | tuple[int, int] | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     episodes: int | None = None,
     replay: str = "embedded",
     mnist_dir: PathLike | None = None,
@@ -66,6 +69,7 @@ def bsuite(
         grid: values to try for some options. Each combination gets a subfolder.
         shard: "I/N" or (I, N), to run one of N parts of the work.
         workers: the number of processes; one for each core by default.
+        ray: the address of a Ray cluster to run the ids on, or "local" for a private one.
         episodes: a cap on the episodes of each id.
         replay: a definition's back end, "embedded" or "reverb".
         mnist_dir: a folder that holds MNIST, in place of a download.
@@ -82,7 +86,9 @@ def bsuite(
     ids = select([s for part in selectors for s in ([part] if isinstance(part, str) else part)])
     runs = plan_runs(Path(out).expanduser(), seed, seeds, config or {}, grid or {})
     episodes = checked("episodes", episodes, Count | None)
-    workers = checked("workers", available_cores() if workers is None else workers, Count)
+    workers = checked("workers", workers, Count | None)
+    if ray is not None:
+        check_ray(ray)
     share = Shard() if shard is None else Shard.of(shard)
     items = plan_items(len(runs), ids, episodes, share)
     mnist = None if mnist_dir is None else Path(mnist_dir).expanduser().absolute()
@@ -91,8 +97,14 @@ def bsuite(
 
     with contextlib.ExitStack() as stack:
         display = stack.enter_context(SweepProgress(progress))
-        pool = stack.enter_context(LocalPool(workers, display.say))
-        description, installed = _inspect(pool, source, runs)
+        local = stack.enter_context(LocalPool(workers or available_cores(), display.say))
+        description, installed, modules = _inspect(local, source, runs)
+        pool: Pool = local
+        if ray is not None:
+            from berus.experiments._ray_pool import ray_pool
+
+            local.close()
+            pool = stack.enter_context(ray_pool(ray, workers, modules, display.say))
         common = functools.partial(
             RunRecord,
             agent=source.name,
@@ -154,7 +166,7 @@ class _Sweep:
         """Returns an account of each failure."""
         failures = []
         self.display.start([item.expected_steps for item in items])
-        for number, event in pool.run([self._job(item) for item in items]):
+        for number, event in pool.run([self._job(item, pool) for item in items]):
             item = items[number]
             folder = self.folders[item.run]
             name = item.bsuite_id + (f" ({folder.path.name})" if len(self.runs) > 1 else "")
@@ -172,7 +184,13 @@ class _Sweep:
                     self.display.end(number, f"{name} failed: {headline}")
         return failures
 
-    def _job(self, item: Item) -> Job:
+    @functools.cached_property
+    def _mnist_files(self) -> dict[str, bytes]:
+        assert self.mnist_dir is not None
+        return _mnist.files_in(self.mnist_dir)
+
+    def _job(self, item: Item, pool: Pool) -> Job:
+        carries_mnist = _needs_mnist(item) and not pool.sees_our_files
         return Job(
             bsuite_id=item.bsuite_id,
             seed=self.runs[item.run].seed,
@@ -181,6 +199,7 @@ class _Sweep:
             episodes=item.episodes,
             stop_when_solved=self.stop_when_solved,
             mnist_dir=self.mnist_dir,
+            mnist_files=self._mnist_files if carries_mnist else None,
         )
 
 
@@ -188,23 +207,29 @@ def _needs_mnist(item: Item) -> bool:
     return experiment_of(item.bsuite_id).task == "mnist"
 
 
-def _inspect(pool: Pool, agent: AgentSource, runs: list[Run]) -> tuple[Description, dict[str, str]]:
+class _Inspection(NamedTuple):
+    description: Description
+    versions: dict[str, str]
+    modules: Modules
+
+
+def _inspect(pool: Pool, agent: AgentSource, runs: list[Run]) -> _Inspection:
     """Has a worker load the agent, so that this process never imports the agent's framework."""
     [(_, event)] = pool.run([functools.partial(_describe, agent, [run.options for run in runs])])
     if isinstance(event, Failed):
         raise UsageError(event.summary)
     assert isinstance(event, Done)
-    description, installed = event.value
-    if not description.takes_seed:
+    inspection: _Inspection = event.value
+    if not inspection.description.takes_seed:
         warnings.warn(
             f"{agent.name} takes no seed. The global generators are seeded for it, but any "
             "generator of its own will not follow --seed. Give it a `seed` parameter.",
             stacklevel=3,
         )
-    return description, installed
+    return inspection
 
 
 def _describe(
     agent: AgentSource, option_sets: list[dict[str, Any]], _: Callable[[float], None]
-) -> tuple[Description, dict[str, str]]:
-    return agent.describe(option_sets), versions(agent.replay)
+) -> _Inspection:
+    return _Inspection(agent.describe(option_sets), versions(agent.replay), user_modules())

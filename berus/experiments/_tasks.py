@@ -25,5 +25,7 @@ Event = Progress | Done | Failed
 
 
 class Pool(Protocol):
+    sees_our_files: bool
+
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Event]]:
         """Starts `tasks` in order. Yields events by task number; each ends as Done or Failed."""

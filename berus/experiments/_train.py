@@ -12,16 +12,20 @@ from berus._errors import UsageError
 from berus._files import PathLike
 from berus._runtime import silence_tensorflow
 from berus.agents._checkpoint import Checkpoint
-from berus.environments import VectorEnvironment
-from berus.environments._bsuite import stream_seed
 from berus.environments._source import EnvironmentLike, EnvironmentSource
 from berus.experiments import _training_folder
 from berus.experiments._agents import AgentLike, AgentSource
-from berus.experiments._evaluation import DEFAULT_EPISODE_LIMIT, check_same_spec, describe_spec
+from berus.experiments._crew import Crew, Setup, local_crew
+from berus.experiments._evaluation import (
+    DEFAULT_EPISODE_LIMIT,
+    EvaluationPlan,
+    check_same_spec,
+    describe_spec,
+)
 from berus.experiments._lock import FolderLock
 from berus.experiments._progress import TrainingProgress
-from berus.experiments._trainee import make_trainee
-from berus.experiments._training import EvaluationPlan, Training
+from berus.experiments._ray import check_ray
+from berus.experiments._training import Training
 from berus.experiments._training_folder import TrainingRecord, checkpoint_folder
 from berus.experiments._versions import versions
 from berus.loops import EnvLoopObserver
@@ -39,7 +43,10 @@ def train(
     config: Mapping[str, Any] | None = None,
     envs: int = 1,
     subprocess: bool = False,
-    replay: str = "embedded",
+    actors: int | None = None,
+    refresh_steps: int = 100,
+    ray: str | None = None,
+    replay: str | None = None,
     eval_sets: Mapping[str, EnvironmentLike | Sequence[EnvironmentLike]] | None = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
@@ -61,7 +68,11 @@ def train(
         config: options for a definition, or keywords for a factory.
         envs: the number of environments that are stepped side by side.
         subprocess: give each of them a process of its own. The results are the same.
-        replay: a definition's back end, "embedded" or "reverb".
+        actors: the number of processes that act, each in `envs` environments. They, a learner, a
+            Reverb server and an evaluator run on Ray. By default, everything is in this process.
+        refresh_steps: the steps of an actor between its requests for the learner's weights.
+        ray: the address of the Ray cluster for `actors`. By default, a private local one starts.
+        replay: a definition's back end, "embedded" or "reverb". Only `actors` need the second.
         eval_sets: named sets of environments to evaluate on; the first picks the best policy.
             The default is `environment` on a held-out seed.
         eval_every: steps between evaluations: by default a tenth of `steps`, and 0 for none.
@@ -80,15 +91,18 @@ def train(
     Raises:
         UsageError: for a mistake in the arguments, or a damaged checkpoint.
         FloatingPointError: if a loss is not finite. The last good checkpoint is kept.
+        ConnectionError: if the learner or the replay server of `actors` dies. Likewise.
     """
     silence_tensorflow()
-    check_backend(replay)
     folder, steps = Path(out).expanduser(), checked("steps", steps, Count)
     seed, envs = checked("seed", seed, Natural), checked("envs", envs, Count)
     checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Positive)
     subprocess = checked("subprocess", subprocess, bool)
     if not isinstance(init_from, str | os.PathLike | None):
         raise UsageError(f"init_from is {init_from!r}, but it must be the folder of a run.")
+    actors = checked("actors", actors, Count | None)
+    refresh_steps = checked("refresh_steps", refresh_steps, Count)
+    replay = _backend(AgentSource.of(agent), replay, actors, ray)
     source, world = AgentSource.of(agent, replay), EnvironmentSource.of(environment)
     plan = EvaluationPlan(
         sets=_sets(eval_sets) if eval_sets else {"held_out": [world]},
@@ -111,25 +125,30 @@ def train(
         replay=replay,
         versions=versions(replay),
         init_from=None if init_from is None else str(Path(init_from)),
+        actors=actors,
     )
+    setup = Setup(source, options, world, spec, seed, envs, subprocess, observers)
 
     @contextlib.contextmanager
     def assemble(checkpoint: Checkpoint | None) -> Iterator[Training]:
-        agent_seed = stream_seed(seed, "training", "agent")
-        trainee = make_trainee(source, spec, options, agent_seed, envs, checkpoint)
-        with contextlib.closing(trainee), TrainingProgress(progress) as display:
-            if eval_sets and not trainee.saveable:
+        with TrainingProgress(progress) as display, hire(checkpoint, display) as crew:
+            saveable = crew.learning.saveable
+            if eval_sets and not saveable:
                 raise UsageError(f"To be evaluated, {source.name} needs save() and restore(state).")
-            # An environment's state cannot be saved, so a resumed run starts new episodes.
-            start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
-            world_seed = stream_seed(seed, "training", f"environments from {start}")
-            with VectorEnvironment(world, envs, seed=world_seed, subprocess=subprocess) as worlds:
-                title = f"{source.name} on {world.name}"
-                followed = plan if trainee.saveable else dataclasses.replace(plan, every=0)
-                training = Training(folder, title, trainee, worlds, followed, display)
-                if checkpoint is not None:
-                    training.resume(checkpoint)
-                yield training
+            followed = plan if saveable else dataclasses.replace(plan, every=0)
+            training = Training(folder, f"{source.name} on {world.name}", crew, followed, display)
+            if checkpoint is not None:
+                training.resume(checkpoint)
+            yield training
+
+    def hire(
+        checkpoint: Checkpoint | None, display: TrainingProgress
+    ) -> contextlib.AbstractContextManager[Crew]:
+        if actors is None:
+            return local_crew(setup, checkpoint)
+        from berus.experiments._ray_crew import ray_crew
+
+        return ray_crew(setup, checkpoint, ray or "local", actors, refresh_steps, display.say)
 
     with FolderLock(folder), contextlib.ExitStack() as stack:
         training = _resume(folder, record, lambda old: stack.enter_context(assemble(old)), force)
@@ -140,7 +159,28 @@ def train(
                 training.start_from(Checkpoint.read(other))
             with _training_folder.starting(folder, record):
                 training.write_checkpoint()
-        return training.run(steps, checkpoint_seconds, observers)
+        return training.run(steps, checkpoint_seconds)
+
+
+def _backend(agent: AgentSource, asked: str | None, actors: int | None, ray: str | None) -> str:
+    """The back end of the run, after checking that the agent can have `actors`."""
+    if actors is None:
+        if ray is not None:
+            raise UsageError("--ray says where actors run. Add --actors N, or leave it out.")
+        check_backend(asked or "embedded")
+        return asked or "embedded"
+    check_ray(ray or "local")
+    if (definition := agent.definition()) is None:
+        raise UsageError(
+            f"{agent.name} is a factory, whose acting and learning cannot be taken apart. "
+            "--actors needs a built-in agent or an AgentDefinition."
+        )
+    if definition.sends_gradients:
+        return "embedded"
+    if asked not in (None, "reverb"):
+        raise UsageError(f"Actors share their table through Reverb. Leave out --replay {asked}.")
+    check_backend("reverb")
+    return "reverb"
 
 
 def _sets(given: Mapping[str, Any]) -> dict[str, list[EnvironmentSource]]:

@@ -20,8 +20,9 @@ from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 
 
-class Trainee(abc.ABC):
-    actor: VectorActor
+class Learning(abc.ABC):
+    """What holds the weights, in this process or another."""
+
     saveable = True
     """Whether it can be checkpointed and evaluated."""
 
@@ -37,6 +38,12 @@ class Trainee(abc.ABC):
 
     @abc.abstractmethod
     def export_policy(self) -> dict[str, Any]: ...
+
+
+class Trainee(Learning):
+    """An agent in this process."""
+
+    actor: VectorActor
 
     @abc.abstractmethod
     def evaluation_actor(self, seed: int) -> contextlib.AbstractContextManager[Actor]: ...

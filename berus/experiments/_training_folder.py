@@ -35,6 +35,8 @@ class TrainingRecord:
     replay: str
     versions: dict[str, str]
     init_from: str | None = None
+    actors: int | None = None
+    """Their number may change from one command to the next, but not whether there are any."""
 
     @classmethod
     def read(cls, folder: Path) -> "TrainingRecord":
@@ -59,6 +61,9 @@ class TrainingRecord:
             same_code = digests[0] == digests[1] and None not in digests
             if was != now and not (same_code and was.partition("?")[2] == now.partition("?")[2]):
                 return changed_settings({part: was}, {part: now})
+        if (self.actors is None) != (new.actors is None):
+            [change] = changed_settings({"actors": self.actors}, {"actors": new.actors})
+            return [f"{change}. To go on from its weights, use --init-from and another --out."]
         before, after = ({"seed": r.seed, "envs": r.envs, "replay": r.replay} for r in (self, new))
         return changed_settings(before, after) + changed_settings(self.config, new.config)
 

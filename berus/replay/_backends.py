@@ -1,6 +1,8 @@
 """Chooses a back end: by name, or from what an adder was given."""
 
+import functools
 import importlib.util
+import logging
 import platform
 import sys
 from collections.abc import Iterable
@@ -17,6 +19,19 @@ BACKENDS = ("embedded", "reverb")
 
 REMOTE_TIMEOUT = 30.0
 """Longer than the default, since another process may be slow to start or to compile."""
+
+
+OPEN_PORT = (
+    "berus: A Reverb server is starting. Its port is open on every interface and has no "
+    "authentication, so whoever reaches it can read and change its tables. Use a firewall or a "
+    "network that you trust."
+)
+
+
+@functools.cache
+def announce_open_port() -> None:
+    """Says so, once in each process."""
+    logging.getLogger("berus").warning(OPEN_PORT)
 
 
 def check_backend(name: str) -> None:
@@ -61,6 +76,7 @@ def make_replay(
     silence_tensorflow()
     from berus.replay._reverb import OwnedReverbReplay
 
+    announce_open_port()
     return OwnedReverbReplay(tables, timeout=timeout, prefill=prefill, restore=restore)
 
 

@@ -23,7 +23,7 @@ from berus.replay._base import (
 from berus.replay._items import ItemLayout
 from berus.replay._limiter import Limiter
 from berus.replay._memory import check_fits
-from berus.replay._reverb_connection import POLL_SECONDS, Connection
+from berus.replay._reverb_connection import Connection, pause
 from berus.replay._reverb_sampler import Sampler
 from berus.replay._reverb_server import Server
 from berus.replay._reverb_writer import ReverbWriter
@@ -78,14 +78,14 @@ class ReverbReplay(Replay):
         """The memory of a server elsewhere is unknown."""
 
     def _sample(self, count: int, table: str) -> Sample | PaddedSample:
-        deadline = time.monotonic() + self._timeout
+        start = time.monotonic()
         while True:
             limiter = self._limiter(table)
             if self._ready(count, table, limiter) and (sample := self._attempt(count, table)):
                 return sample
-            if exiting.is_set() or time.monotonic() > deadline:
+            if exiting.is_set() or time.monotonic() - start > self._timeout:
                 raise TimeoutError(limiter.why_no_batch(table, count))
-            time.sleep(POLL_SECONDS)
+            pause(start)
 
     def _attempt(self, count: int, table: str) -> Sample | PaddedSample | None:
         return self._sampler(table).attempt(count)

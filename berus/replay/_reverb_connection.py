@@ -22,9 +22,6 @@ from berus.types import NestedSpec
 
 Result = TypeVar("Result")
 
-POLL_SECONDS = 0.002
-"""The pause between two looks at a table that holds a call back."""
-
 SILENCE_LIMIT = 10.0
 """Seconds without an answer after which a server counts as dead, if `timeout` is not shorter."""
 
@@ -98,6 +95,14 @@ class Connection:
                         f"{patience:g} s. Is it running?"
                     ) from error
                 time.sleep(0.05)
+
+
+def pause(since: float) -> None:
+    """Sleeps between two looks at a table: the longer the wait has been, the longer.
+
+    Many clients that are held back would otherwise keep the server busy with their questions.
+    """
+    time.sleep(min(max(0.002, (time.monotonic() - since) / 4), 0.1))
 
 
 def _limiter(info: Any) -> Limiter:

@@ -12,7 +12,7 @@ from berus._runtime import without_native_logs
 from berus.replay._base import Entry, Writer
 from berus.replay._items import Fields, ItemLayout
 from berus.replay._limiter import Limiter
-from berus.replay._reverb_connection import POLL_SECONDS, Connection
+from berus.replay._reverb_connection import Connection, pause
 from berus.replay._reverb_stream import Stream
 from berus.types import NestedSpec
 
@@ -38,6 +38,7 @@ class ReverbWriter(Writer):
         self._lock = threading.RLock()
         self._stream: Stream | None = None
         self._pending = 0
+        self._flushes = False
         self._limiters: dict[str, Limiter] = {}
         """The tables written to: their counts when last asked, plus the items sent since."""
 
@@ -60,7 +61,7 @@ class ReverbWriter(Writer):
                 self._wait_for_room(table)
             rows = max(rows, _rows_needed(layout, fields))
         if self._stream is None or rows > self._stream.rows:
-            self._open(rows)
+            self._open(rows, any(layout.stacked for _, _, layout, _ in accepted))
         elif self._pending >= self._max_pending:
             self._deliver()
         if layouts is not connection.layouts:
@@ -101,7 +102,7 @@ class ReverbWriter(Writer):
 
     def _send(self, accepted: Sequence[tuple[str, float, ItemLayout, Fields]]) -> None:
         assert self._stream is not None
-        awaited = False
+        awaited = self._flushes
         for table, priority, layout, fields in accepted:
             limiter = self._limiters[table]
             if self._pending >= _MAX_PENDING and limiter.room():
@@ -115,24 +116,26 @@ class ReverbWriter(Writer):
         if awaited:
             self.flush()
 
-    def _open(self, rows: int) -> None:
+    def _open(self, rows: int, sequences: bool) -> None:
         self._deliver()
         # Items in an unfinished chunk are not sent, so nothing may depend on them arriving soon.
         awaited = any(
             limiter.high < math.inf or limiter.max_times_sampled
             for limiter in self._limiters.values()
         )
-        chunk_length = 1 if awaited else max(self._max_pending, rows)
+        # Sequences keep their long chunks, which compress well, and end them with a flush.
+        self._flushes = awaited and sequences
+        chunk_length = 1 if awaited and not sequences else max(self._max_pending, rows)
         rows = max(rows, 2 * self._stream.rows if self._stream else 8)
         self._stream = Stream(self._connection.client, rows, chunk_length)
 
     def _wait_for_room(self, table: str) -> None:
-        deadline = time.monotonic() + self._connection.timeout
+        start = time.monotonic()
         self._deliver()
         while not (limiter := self._connection.limiters()[table]).room():
-            if time.monotonic() > deadline:
+            if time.monotonic() - start > self._connection.timeout:
                 raise TimeoutError(limiter.why_no_room(table))
-            time.sleep(POLL_SECONDS)
+            pause(start)
         self._limiters[table] = limiter
 
     def _deliver(self, *, unless_in_line: bool = False) -> None:

@@ -1,0 +1,128 @@
+"""Who does the work of a training run, and the simple case: this process."""
+
+import abc
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from berus.agents._checkpoint import Checkpoint
+from berus.environments import VectorEnvironment
+from berus.environments._bsuite import stream_seed
+from berus.environments._source import EnvironmentSource
+from berus.experiments._agents import AgentSource
+from berus.experiments._evaluation import EvaluationPlan, Scores
+from berus.experiments._trainee import Learning, Trainee, make_trainee
+from berus.loggers import Counter, Logger
+from berus.loops import EnvLoopObserver, VectorLoop
+from berus.specs import EnvironmentSpec
+from berus.wrappers._state import restore_wrappers, save_wrappers
+
+TURN_SECONDS = 0.2
+"""About how long a crew works between looks at the clock and at Ctrl-C."""
+
+Stop = Callable[[], bool]
+
+
+class Setup(NamedTuple):
+    """What to train, and where. It can be sent to other processes."""
+
+    agent: AgentSource
+    options: Mapping[str, Any]
+    world: EnvironmentSource
+    spec: EnvironmentSpec
+    seed: int
+    envs: int
+    subprocess: bool
+    observers: Callable[[], Sequence[EnvLoopObserver]] | None
+
+    def seed_for(self, purpose: str) -> int:
+        return stream_seed(self.seed, "training", purpose)
+
+    def environments(self, purpose: str) -> VectorEnvironment:
+        """An environment's state cannot be saved, so each start of a run has its own `purpose`."""
+        seed = self.seed_for(purpose)
+        return VectorEnvironment(self.world, self.envs, seed=seed, subprocess=self.subprocess)
+
+
+class Crew(abc.ABC):
+    learning: Learning
+    spec: EnvironmentSpec
+
+    @abc.abstractmethod
+    def save_wrappers(self) -> list[Any]:
+        """The state of each environment's wrappers."""
+
+    @abc.abstractmethod
+    def restore_wrappers(self, states: Sequence[Any]) -> None:
+        """Deals out the states, as often as needed. Call it before `begin`."""
+
+    @abc.abstractmethod
+    def begin(self, counter: Counter, logger: Logger, total: int) -> None:
+        """Says where to count steps and log episodes, until there are `total` steps."""
+
+    @abc.abstractmethod
+    def advance(self, wanted: int, stop: Stop) -> int:
+        """Works for a moment, or until it has `wanted` more steps. Returns how many it got."""
+
+    @abc.abstractmethod
+    def evaluate(
+        self,
+        plan: EvaluationPlan,
+        policy: Callable[[], dict[str, Any]],
+        record: Callable[[Scores], None],
+        stop: Stop,
+    ) -> None:
+        """Has the present policy scored. `record` may be called later, unless the run is over."""
+
+
+@contextlib.contextmanager
+def local_crew(setup: Setup, checkpoint: Checkpoint | None) -> Iterator[Crew]:
+    seed = setup.seed_for("agent")
+    trainee = make_trainee(setup.agent, setup.spec, setup.options, seed, setup.envs, checkpoint)
+    start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
+    with contextlib.closing(trainee), setup.environments(f"environments from {start}") as worlds:
+        yield _LocalCrew(setup, trainee, worlds)
+
+
+def dealt(states: Sequence[Any], count: int) -> list[Any]:
+    return [states[index % len(states)] for index in range(count)]
+
+
+class _LocalCrew(Crew):
+    learning: Trainee
+
+    def __init__(self, setup: Setup, trainee: Trainee, environments: VectorEnvironment) -> None:
+        self.learning, self.spec = trainee, setup.spec
+        self._observers = setup.observers or ()
+        self._environments = environments
+        self._turn = 1
+
+    def save_wrappers(self) -> list[Any]:
+        return self._environments.call(save_wrappers)
+
+    def restore_wrappers(self, states: Sequence[Any]) -> None:
+        self._environments.call(restore_wrappers, dealt(states, len(self._environments)))
+
+    def begin(self, counter: Counter, logger: Logger, total: int) -> None:
+        actor = self.learning.actor
+        self._loop = VectorLoop(
+            self._environments, actor, counter, logger, observers=self._observers
+        )
+
+    def advance(self, wanted: int, stop: Stop) -> int:
+        began = time.perf_counter()
+        done = self._loop.run(num_steps=min(self._turn, wanted))
+        fitting = int(done * TURN_SECONDS / (time.perf_counter() - began))
+        self._turn = max(1, min(2 * self._turn, fitting))
+        return done
+
+    def evaluate(
+        self,
+        plan: EvaluationPlan,
+        policy: Callable[[], dict[str, Any]],
+        record: Callable[[Scores], None],
+        stop: Stop,
+    ) -> None:
+        if scores := plan.play(self.learning.evaluation_actor, self.save_wrappers()[0], stop):
+            record(scores)

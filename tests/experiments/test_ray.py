@@ -1,0 +1,187 @@
+"""Real Ray, real Reverb and real signals."""
+
+import csv
+import ipaddress
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import berus
+from berus._user_code import Parcel, user_modules
+from berus.replay._backends import OPEN_PORT
+
+pytest.importorskip("ray")
+pytestmark = pytest.mark.xdist_group("ray")
+
+DQN = ["dqn", "probe:value", "--set", "batch_size=8", "updates_per_step=0.25", "epsilon=0.2"]
+ENDLESS = ["--steps", "100000000", "--eval-every", "0"]
+
+
+@pytest.fixture
+def start(tmp_path, launch):
+    return lambda *words: launch("train", *words, "--out", "run")
+
+
+def rows(folder, label):
+    path = folder / "run" / "logs" / label / "logs.csv"
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return list(csv.DictReader(line for line in lines if line.endswith("\n")))
+
+
+def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path):
+    pytest.importorskip("reverb")
+
+    def episodes_of(rank):
+        return sum(row["actor"] == rank for row in rows(tmp_path, "train"))
+
+    run = start(*DQN, "--actors", "2", *ENDLESS)
+    run.wait_until(lambda: episodes_of("0") and episodes_of("1"))
+    [server] = run.named("ray::ReplayServer")
+    for process in set(run.descendants()) - {server}:
+        for connection in process.net_connections():
+            assert is_loopback(connection.laddr.ip), (process.cmdline(), connection)
+    run.named("ray::Actor")[0].kill()
+    run.wait_until(lambda: "A new one takes its place" in run.output())
+    before = episodes_of("0") + 300, episodes_of("1") + 300
+    run.wait_until(lambda: episodes_of("0") > before[0] and episodes_of("1") > before[1])
+    os.killpg(run.pid, signal.SIGINT)
+    assert run.finish() == 130
+    assert run.output().count(OPEN_PORT) == 1
+    steps = len(rows(tmp_path, "train"))
+    assert [int(row["steps"]) for row in rows(tmp_path, "train")] == list(range(1, steps + 1))
+
+    for title, name in ("ray::Learner", "learner"), ("ray::ReplayServer", "replay server"):
+        run = start(*DQN, "--actors", "1", *ENDLESS)
+        run.wait_until(lambda: f"Resuming from step {steps:,}" in run.output())  # noqa: B023
+        run.named(title)[0].kill()
+        assert run.finish() == 1
+        assert f"The {name} died" in run.output()
+
+    total = steps + 500
+    run = start(*DQN, "--actors", "1", "--envs", "2", "--steps", str(total))
+    assert run.finish() == 2
+    assert "envs: was 1, is now 2" in run.output()
+    run = start(*DQN, "--actors", "1", "--steps", str(total))
+    assert run.finish() == 0
+    last = {name: float(value) for name, value in rows(tmp_path, "learner")[-1].items()}
+    assert last["steps"] == len(rows(tmp_path, "train")) == total
+    assert last["inserts"] > steps
+    assert last["samples"] / last["inserts"] == pytest.approx(8 * 0.25, abs=1400 / total)
+    assert rows(tmp_path, "evaluation")[-1]["steps"] == str(total)
+    assert berus.evaluate(tmp_path / "run", episodes=50, last=True)["mean_return"] == 1
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+FAULTY = """
+import os
+import berus
+
+class Faulty(berus.wrappers.EnvironmentWrapper):
+    steps = 0
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 600:
+            raise KeyError("the simulator broke")
+        return super().step(action)
+
+def make(seed):
+    return Faulty(berus.environments.load("probe:value", seed))
+"""
+
+
+@pytest.mark.parametrize("agent", ["a3c", "impala"])
+def test_an_error_in_an_actor_ends_a_run_that_was_learning(start, tmp_path, agent):
+    if agent == "impala":
+        pytest.importorskip("reverb")
+    (tmp_path / "world.py").write_text(FAULTY)
+    options = "--set", "rollout_length=1", "lstm_size=0", "learning_rate=0.01", "--envs", "2"
+    run = start(
+        agent, "world.py:make", *options, "--actors", "1", "--refresh-steps", "10", *ENDLESS
+    )
+    assert run.finish(traceback=True) == 1
+    assert "the simulator broke" in run.output().splitlines()[-2]
+    assert (OPEN_PORT in run.output()) == (agent == "impala")
+    returns = [float(row["episode_return"]) for row in rows(tmp_path, "train")]
+    assert sum(returns[-100:]) > 80
+
+
+NEIGHBOURLY = """
+from helpers.bias import BIAS
+
+def make(spec, seed):
+    print("hello from the agent")
+    return Uniform(spec, seed + BIAS + hash("the hash seed") % 1000)
+"""
+
+
+def test_a_sweep_on_a_private_ray_equals_a_local_one_and_stays_on_loopback(
+    launch, tmp_path, agent_file, results, mnist_dir
+):
+    (tmp_path / "helpers").mkdir()
+    (tmp_path / "helpers" / "bias.py").write_text("BIAS = 3")
+    words = "bsuite", agent_file(NEIGHBOURLY, "make"), "catch/0", "bandit_noise/3", "mnist/0"
+    words += "--episodes", "30", "--mnist-dir", str(mnist_dir)
+    assert launch(*words, "--out", "local").finish() == 0
+    calls, home = tmp_path / "calls", tmp_path / "home"
+    home.mkdir()
+    prefix = ["env", f"HOME={home}"]
+    if (
+        traced := shutil.which("strace")
+        and not subprocess.run(["strace", "-qq", "-o", calls, "true"]).returncode
+    ):
+        prefix += ["strace", "-f", "--seccomp-bpf", "-qq", "-o", calls, "-e", "connect,bind,sendto"]
+    run = launch(*words, "--out", "spread", "--ray", prefix=prefix)
+    assert run.finish() == 0
+    assert run.output().count("hello from the agent") == 3
+    assert len(results(tmp_path / "spread")) == 3
+    assert results(tmp_path / "spread") == results(tmp_path / "local")
+    assert not (home / ".ray").exists()
+    if traced:
+        addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(.*?)"', calls.read_text()))
+        assert addresses
+        assert all(map(is_loopback, addresses)), addresses
+
+
+def test_a_parcel_brings_the_users_modules_to_a_machine_without_them(tmp_path, monkeypatch):
+    (tmp_path / "carried" / "inner").mkdir(parents=True)
+    (tmp_path / "carried" / "inner" / "__init__.py").write_text("from .parts import answer")
+    (tmp_path / "carried" / "inner" / "parts.py").write_text("def answer(): return 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    from carried.inner import answer
+
+    packed = berus._user_code.pack(Parcel(answer, user_modules()))
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).open()())"
+    assert subprocess.check_output([sys.executable, "-c", program], input=packed) == b"42\n"
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "message"),
+    [
+        ("dqn", {"ray": "auto"}, "Add --actors"),
+        ("dqn", {"actors": 0}, "actors is 0"),
+        ("dqn", {"actors": 2, "replay": "embedded"}, "Leave out --replay"),
+        (lambda spec, seed: None, {"actors": 2}, "is a factory"),
+        ("a3c", {"actors": 2, "ray": "nowhere"}, "HOST:PORT"),
+    ],
+)
+def test_mistakes_are_named_before_anything_starts(tmp_path, agent, options, message):
+    with pytest.raises(berus.UsageError, match=message):
+        berus.train(agent, "probe:value", out=tmp_path, steps=10, **options)
+
+
+def test_a_dead_address_is_refused_at_once(tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(berus.UsageError, match=f"Cannot join the Ray cluster at {address}"):
+            berus.bsuite("random", "bandit/0", out=tmp_path, ray=address)

@@ -9,22 +9,25 @@ if TYPE_CHECKING:
     from berus._errors import UsageError
     from berus.core import Actor, Learner, Saveable, VariableSource
     from berus.experiments import SweepError, bsuite, evaluate, train
-    from berus.loops import EnvironmentLoop, VectorLoop
+    from berus.loops import EnvironmentLoop, ParallelLoop, TurnBasedLoop, VectorLoop
     from berus.scorecard import report
-    from berus.specs import make_environment_spec
+    from berus.specs import make_environment_spec, make_multi_agent_spec
 
 __all__ = [
     "Actor",
     "EnvironmentLoop",
     "Learner",
+    "ParallelLoop",
     "Saveable",
     "SweepError",
+    "TurnBasedLoop",
     "UsageError",
     "VariableSource",
     "VectorLoop",
     "bsuite",
     "evaluate",
     "make_environment_spec",
+    "make_multi_agent_spec",
     "report",
     "specs",
     "train",
@@ -52,14 +55,17 @@ __getattr__ = lazy_exports(
         "Actor": "berus.core",
         "EnvironmentLoop": "berus.loops",
         "Learner": "berus.core",
+        "ParallelLoop": "berus.loops",
         "Saveable": "berus.core",
         "SweepError": "berus.experiments",
+        "TurnBasedLoop": "berus.loops",
         "UsageError": "berus._errors",
         "VariableSource": "berus.core",
         "VectorLoop": "berus.loops",
         "bsuite": "berus.experiments",
         "evaluate": "berus.experiments",
         "make_environment_spec": "berus.specs",
+        "make_multi_agent_spec": "berus.specs",
         "report": "berus.scorecard",
         "train": "berus.experiments",
         **{name: f"berus.{name}" for name in _PACKAGES},

@@ -6,6 +6,7 @@ __all__ = [
     "OLT",
     "MaskedStep",
     "MonteCarloTransition",
+    "MultiAgentTransition",
     "NestedArray",
     "NestedSpec",
     "NestedTensor",
@@ -21,7 +22,11 @@ NestedTensor: TypeAlias = Any
 
 
 class OLT(NamedTuple):
-    """An observation, which actions may be taken on it, and whether it is the agent's last."""
+    """An observation, which actions may be taken on it, and whether the agent has left.
+
+    An agent acts if it has a legal action and has not left. Where the action is not one choice
+    among several, `legal_actions` has a single flag.
+    """
 
     observation: NestedArray
     legal_actions: NestedArray
@@ -49,6 +54,21 @@ class NextExtrasTransition(NamedTuple):
     next_observation: NestedArray
     extras: NestedArray
     next_extras: NestedArray
+
+
+class MultiAgentTransition(NamedTuple):
+    """A `Transition` of several agents. All fields but the extras are dicts by agent."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+    discount: NestedArray
+    next_observation: NestedArray
+    extras: NestedArray
+    next_extras: NestedArray
+    """Empty, unless the adder has `use_next_extras`."""
+    mask: NestedArray
+    """False for an agent that did not act on `observation`. There is nothing to learn from it."""
 
 
 class MonteCarloTransition(NamedTuple):

@@ -3,6 +3,11 @@
 from berus.adders._adder import Adder
 from berus.adders._base import BaseAdder, Window
 from berus.adders._item_list import ItemList
+from berus.adders._parallel import (
+    ParallelEpisodeAdder,
+    ParallelNStepTransitionAdder,
+    ParallelSequenceAdder,
+)
 from berus.adders._pwil import PWILAdder
 from berus.adders._recording import EpisodeRecorder, load_episodes
 from berus.adders._sequence import EndBehavior, EpisodeAdder, RowKind, SequenceAdder
@@ -35,6 +40,9 @@ __all__ = [
     "MonteCarloAdder",
     "NStepTransitionAdder",
     "PWILAdder",
+    "ParallelEpisodeAdder",
+    "ParallelNStepTransitionAdder",
+    "ParallelSequenceAdder",
     "RewardMapAdder",
     "RowKind",
     "SequenceAdder",

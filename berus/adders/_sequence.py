@@ -101,8 +101,11 @@ class _RowAdder(BaseAdder, HasSignature):
         item = MaskedStep(*map(Stack, zip(*rows, strict=True)))
         return item if self._mask else Step(*item[:-1])
 
+    def _item_kind(self) -> Any:
+        return MaskedStep if self._mask else Step
+
     def _input_specs(self, signature: NestedSpec) -> Mapping[str, NestedSpec]:
-        stacked = input_specs(signature, MaskedStep if self._mask else Step)
+        stacked = input_specs(signature, self._item_kind())
         if any(not leaf.shape for leaf in tree.flatten(stacked)):
             raise Mismatch("has no time axis. Make it with this adder.", "The table's signature")
         return tree.map_structure(ArraySpec.unstacked, stacked)  # type: ignore[no-any-return]

@@ -16,6 +16,7 @@ from berus.agents._experience import (
     SideTable,
 )
 from berus.agents._saved_policy import load_policy
+from berus.agents._teams import make_team
 
 if TYPE_CHECKING:
     from berus.agents import parts
@@ -52,6 +53,7 @@ __all__ = [
     "epsilon_greedy",
     "load_policy",
     "make_agent",
+    "make_team",
     "parts",
 ]
 

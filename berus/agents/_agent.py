@@ -59,12 +59,17 @@ def make_agent(
         num_environments: Above 1, the agent is for a `VectorLoop` over that many.
         restore: A folder that `save_checkpoint` wrote, for the same definition and config.
     """
+    kind = definition_of(definition)
+    checkpoint = None if restore is None else Checkpoint.read(restore)
+    return DefinedAgent(kind, spec, config, seed, replay, num_environments, checkpoint)
+
+
+def definition_of(definition: str | type[AgentDefinition]) -> type[AgentDefinition]:
     silence_tensorflow()
     kind = load_definition(definition) if isinstance(definition, str) else definition
     if not inspect.isclass(kind) or not issubclass(kind, AgentDefinition):
         raise UsageError(f"{definition!r} is neither an agent's name nor an AgentDefinition class.")
-    checkpoint = None if restore is None else Checkpoint.read(restore)
-    return DefinedAgent(kind, spec, config, seed, replay, num_environments, checkpoint)
+    return kind
 
 
 class DefinedAgent(Actor, VectorActor):

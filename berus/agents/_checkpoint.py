@@ -15,6 +15,7 @@ _STATE = "state.npz"
 class Checkpoint(NamedTuple):
     state: dict[str, Any]
     replay: Path | None
+    folder: Path = Path()
 
     @classmethod
     def read(cls, directory: PathLike) -> "Checkpoint":
@@ -26,7 +27,7 @@ class Checkpoint(NamedTuple):
         except ValueError as error:
             raise UsageError(str(error)) from None
         name = state.pop("replay")
-        return cls(state, None if name is None else folder / Path(name).name)
+        return cls(state, None if name is None else folder / Path(name).name, folder)
 
 
 class _Tables(Protocol):

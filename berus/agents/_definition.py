@@ -110,6 +110,8 @@ class AgentDefinition:
     sends_gradients: ClassVar[bool] = False
     """Lets an agent with `Rollouts` have several actors. Each sends the learner its gradients."""
     _places: Any = 0.5
+    _joins_teams: ClassVar[bool] = True
+    """Whether its policy keeps to legal actions, and can leave some environments idle."""
 
     def __init__(self, spec: EnvironmentSpec, config: Any) -> None:
         """In `spec`, observations that were float64, rewards and discounts are float32."""

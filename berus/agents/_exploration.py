@@ -1,11 +1,12 @@
 """Ways to pick an action from a network's output, for use inside `act`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from berus._multi_agent import legal_field
 from berus.agents._definition import Noise, Tensor
 from berus.losses._value import only_legal
 from berus.types import NestedTensor
@@ -33,11 +34,7 @@ def legal_actions(observation: NestedTensor) -> Tensor:
 
     A row with no legal action, as at the end of a game, counts as having all.
     """
-    if isinstance(observation, Mapping):
-        legal = observation.get("legal_actions")
-    else:
-        legal = getattr(observation, "legal_actions", None)
-    if legal is None:
+    if (legal := legal_field(observation)) is None:
         return None
     legal = tf.cast(legal, tf.bool)
     return legal | ~tf.reduce_any(legal, axis=-1, keepdims=True)

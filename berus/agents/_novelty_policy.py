@@ -78,7 +78,7 @@ class NoveltyPolicy(TracedPolicy):
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
         actions = super().act(observations, steps)
         for index, episode in self._episodes.items():
-            if episode.memory is None:
+            if episode.memory is None and observations[index] is not None:
                 capacity = self._novelty.settings.episodic_capacity
                 episode.memory = EpisodicMemory(capacity, self._measured(observations[index])[0])
         return actions

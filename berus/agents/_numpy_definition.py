@@ -12,6 +12,8 @@ from berus.agents._weights import check_shapes, checked_copies
 class NumpyDefinition(AgentDefinition):
     """Its `_policy` both acts and learns, in the arrays that are the definition's attributes."""
 
+    _joins_teams = False
+
     @classmethod
     def _seed_weights(cls, seed: int) -> None:
         pass

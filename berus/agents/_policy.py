@@ -15,7 +15,10 @@ class Policy(abc.ABC):
 
     @abc.abstractmethod
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        """One action for each environment, after `steps` steps of training."""
+        """One action for each environment, after `steps` steps of training.
+
+        In a team, an observation may be None. That environment's state and extras then stay.
+        """
 
     @abc.abstractmethod
     def anew(self, rng: np.random.Generator) -> "Policy":

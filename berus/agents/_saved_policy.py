@@ -59,20 +59,36 @@ class PolicyActor(Actor):
         pass
 
 
-def load_policy(path: PathLike, *, seed: int = 0) -> PolicyActor:
+def load_policy(path: PathLike, *, seed: int = 0, agent: Any = None) -> PolicyActor:
     """Loads a policy file or, from the folder of a training run, the best policy that it kept.
+
+    For a run with several agents, `agent` says whose policy to load.
 
     The file holds a TensorFlow graph, which is a program: load only files that you trust.
     """
     silence_tensorflow()
     file = find_policy(path)
     saved = read_policy(file)
-    if saved["kind"] == "actor":
+    if saved["kind"] == "team":
+        members = members_of(saved)
+        if agent not in members:
+            raise UsageError(f"{file} has several policies. Give agent=, one of {list(members)}.")
+        saved = members[agent]["policy"]
+    if saved is None or saved["kind"] == "actor":
         raise UsageError(
             f"{file} holds the state of an actor from a factory, which runs only with that "
             "factory's code. Use berus.evaluate."
         )
     return actor_from(saved, seed)
+
+
+def members_of(team: Mapping[str, Any]) -> dict[Any, dict[str, Any]]:
+    """For each agent, the "source" that played it, and its "policy" if that could be saved."""
+    members = {}
+    for member in team["members"]:
+        policy = member["policy"] and {**member["policy"], "steps": team["steps"]}
+        members |= {agent: {**member, "policy": policy} for agent in member["agents"]}
+    return members
 
 
 def find_policy(path: PathLike, *, last: bool = False) -> Path:

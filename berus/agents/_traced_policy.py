@@ -85,10 +85,17 @@ class TracedPolicy(InferencePolicy):
         return self._act.on_numpy
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
+        idle = [i for i, x in enumerate(observations) if x is None] if len(observations) > 1 else ()
+        if idle:
+            stand_in = next(x for x in observations if x is not None)
+            observations = [stand_in if x is None else x for x in observations]
         inputs = self._batch(observations)
         outputs = self._act([*inputs, *self._state, np.float32(steps), *self._reward])
-        actions, stop = outputs[: self._actions], self._actions + len(self._state)
-        self._state, self._extras = list(outputs[self._actions : stop]), outputs[stop:]
+        actions, kept = outputs[: self._actions], list(outputs[self._actions :])
+        if idle:
+            for place, old in enumerate([*self._state, *self._extras]):
+                kept[place] = _with_entry(kept[place], idle, old[idle])
+        self._state, self._extras = kept[: len(self._state)], kept[len(self._state) :]
         unpack = self._unpack_action
         return [unpack([leaf[i] for leaf in actions]) for i in range(len(observations))]
 
@@ -119,7 +126,7 @@ class TracedPolicy(InferencePolicy):
         self._state[place] = _with_entry(self._state[place], index, value)
 
 
-def _with_entry(array: Any, index: int, value: Any) -> Any:
+def _with_entry(array: Any, index: Any, value: Any) -> Any:
     """A changed copy. The array may be a constant of the graph, or extras that are still needed."""
     array = array.copy()
     array[index] = value

@@ -3,6 +3,8 @@
 import argparse
 import json
 
+from berus.cli import _values
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -10,6 +12,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=int, default=10, metavar="N", help="episodes to play (default: 10)")
     add("--seed", type=int, default=0, metavar="N", help="fixes the episodes (default: 0)")
     add("--env", metavar="ENV", help="play here instead of where it was trained")
+    add(
+        "--player",
+        metavar="ID=AGENT",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="with several agents: another, such as random, plays this one",
+    )
     add("--last", action="store_true", help="play the latest policy instead of the best")
     add("--episode-limit", type=int, metavar="N", help="cut episodes here (default: 100000)")
     add("--record", metavar="FILE", help="save the episodes, to load into a table later")
@@ -25,6 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         episodes=arguments.episodes,
         seed=arguments.seed,
         environment=arguments.env,
+        players=_values.players(arguments.player),
         last=arguments.last,
         record=arguments.record,
         **({} if limit is None else {"episode_limit": limit}),
@@ -38,4 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
                 **result
             )
         )
+        for name, value in result.items():
+            if name.startswith("mean_return/"):
+                print(f"  {name.partition('/')[2]}: {value:.4g}")
     return 0

@@ -15,6 +15,7 @@ _RUN_OPTIONS = (
     "seed",
     "envs",
     "subprocess",
+    "shared_weights",
     "actors",
     "refresh_steps",
     "ray",
@@ -48,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", metavar="KEY=VALUE", help="options of the agent; see `berus agents AGENT`", **many)
     add("--config", metavar="FILE", help="a TOML file of options; flags override it")
     add("--eval", metavar="SET=ENV", help="adds ENV to a named evaluation set", **many)
+    add("--player", metavar="ID=AGENT", help="with several agents: another plays this one", **many)
+    add("--shared-weights", action="store_true", default=None, help="agents alike learn as one")
     add("--subprocess", action="store_true", default=None, help="one process per environment")
     add("--replay", metavar="NAME", help="embedded (the default) or reverb (with --actors)")
     add("--ray", metavar="ADDRESS", help="with --actors: your cluster, not a private local one")
@@ -68,6 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
     options.update({name: value for name, value in flags.items() if value is not None})
     if arguments.eval:
         options["eval_sets"] = _evaluation_sets(arguments.eval)
+    if arguments.player:
+        options["players"] = _values.players(arguments.player)
     if "steps" not in options:
         raise UsageError("Say how long to train, with --steps N or with `steps` in --config.")
     try:
@@ -96,7 +101,7 @@ def _split(path: str, agent: str) -> tuple[dict[str, Any], dict[str, Any]]:
     from berus.experiments._agents import AgentSource
 
     values = read_config_file(path)
-    run_options = [*_RUN_OPTIONS, "eval_sets"]
+    run_options = [*_RUN_OPTIONS, "eval_sets", "players"]
     agent_options = AgentSource.of(agent).option_names()
     for key in values:
         if agent_options is not None and key not in (*run_options, *agent_options):

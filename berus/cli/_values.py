@@ -1,7 +1,7 @@
 """Reads the values of options that name several things at once."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from berus._config import parse_value
@@ -11,6 +11,14 @@ from berus._errors import UsageError
 def settings(words: Iterable[str]) -> dict[str, Any]:
     """`KEY=VALUE` words."""
     return {key: parse_value(text) for key, text in _pairs("--set", "KEY=VALUE", words).items()}
+
+
+def players(words: Sequence[str]) -> dict[str, str]:
+    pairs = [word.partition("=") for word in words]
+    for word, (name, _, player) in zip(words, pairs, strict=True):
+        if not name or not player:
+            raise UsageError(f"--player takes ID=AGENT, as in player_2=random, not {word!r}.")
+    return {name: player for name, _, player in pairs}
 
 
 def grid(words: Iterable[str]) -> dict[str, list[Any]]:

@@ -17,6 +17,7 @@ from berus._errors import UsageError, unknown
 from berus._user_code import UserCode, locate
 from berus.wrappers import EnvironmentWrapper
 from berus.wrappers._gym import GymWrapper, is_gymnasium
+from berus.wrappers._pettingzoo import PettingZooWrapper, is_pettingzoo
 
 EnvironmentLike = str | Callable[..., Any]
 
@@ -26,6 +27,7 @@ FAMILIES = {
     "control": "control:cartpole/swingup",
     "gym": "gym:CartPole-v1",
     "minatar": "minatar:breakout",
+    "pettingzoo": "pettingzoo:mpe/simple_spread",
     "probe": "probe:memory",
 }
 """With an example. Each lives in `berus.environments._NAME`, as `load(task, seed, options)`."""
@@ -37,7 +39,7 @@ def load(name: EnvironmentLike, seed: int = 0) -> dm_env.Environment:
     """The environment called `name`, with its randomness fixed by `seed`.
 
     `name` is like "gym:CartPole-v1", "probe:memory?delay=5" or "file.py:factory", or is itself a
-    factory. A factory takes `seed` and returns a dm_env or a Gymnasium environment.
+    factory. A factory takes `seed` and returns a dm_env, Gymnasium or PettingZoo environment.
     """
     return EnvironmentSource.of(name, portable=False)(seed)
 
@@ -107,6 +109,8 @@ class EnvironmentSource:
         made = self._call_factory(self.code.load(), seed)
         if is_gymnasium(made):
             return GymWrapper(made, seed)
+        if is_pettingzoo(made):
+            return PettingZooWrapper(made, seed)
         needed = ("reset", "step", "observation_spec", "action_spec", "reward_spec")
         if missing := [method for method in needed if not hasattr(made, method)]:
             found = "None" if made is None else f"a {type(made).__name__}"

@@ -12,10 +12,11 @@ from berus.environments._bsuite import stream_seed
 from berus.environments._source import EnvironmentSource
 from berus.experiments._agents import AgentSource
 from berus.experiments._evaluation import EvaluationPlan, Scores
+from berus.experiments._team_trainee import Lineup, TeamTrainee
 from berus.experiments._trainee import Learning, Trainee, make_trainee
 from berus.loggers import Counter, Logger
 from berus.loops import EnvLoopObserver, VectorLoop
-from berus.specs import EnvironmentSpec
+from berus.specs import EnvironmentSpec, _by_agent
 from berus.wrappers._state import restore_wrappers, save_wrappers
 
 TURN_SECONDS = 0.2
@@ -35,6 +36,8 @@ class Setup(NamedTuple):
     envs: int
     subprocess: bool
     observers: Callable[[], Sequence[EnvLoopObserver]] | None
+    lineup: Lineup | None
+    """For an environment with several agents."""
 
     def seed_for(self, purpose: str) -> int:
         return stream_seed(self.seed, "training", purpose)
@@ -79,7 +82,11 @@ class Crew(abc.ABC):
 @contextlib.contextmanager
 def local_crew(setup: Setup, checkpoint: Checkpoint | None) -> Iterator[Crew]:
     seed = setup.seed_for("agent")
-    trainee = make_trainee(setup.agent, setup.spec, setup.options, seed, setup.envs, checkpoint)
+    rest = setup.options, seed, setup.envs, checkpoint
+    if setup.lineup is None:
+        trainee = make_trainee(setup.agent, setup.spec, *rest)
+    else:
+        trainee = TeamTrainee(setup.agent, setup.lineup, _by_agent(setup.spec), *rest)
     start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
     with contextlib.closing(trainee), setup.environments(f"environments from {start}") as worlds:
         yield _LocalCrew(setup, trainee, worlds)
@@ -124,5 +131,6 @@ class _LocalCrew(Crew):
         record: Callable[[Scores], None],
         stop: Stop,
     ) -> None:
-        if scores := plan.play(self.learning.evaluation_actor, self.save_wrappers()[0], stop):
+        trainee, wrappers = self.learning, self.save_wrappers()[0]
+        if scores := plan.play(trainee.evaluation_actor, wrappers, stop, trainee.scored):
             record(scores)

@@ -18,6 +18,7 @@ from berus.adders import Adder
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
 from berus.environments._source import EnvironmentSource
+from berus.loops import EpisodeTracker
 from berus.loops._attaching import attach
 from berus.specs import EnvironmentSpec
 from berus.wrappers import StepLimitWrapper
@@ -26,6 +27,8 @@ from berus.wrappers._state import restore_wrappers
 DEFAULT_EPISODE_LIMIT = 100_000
 
 Factory = Callable[[int], dm_env.Environment]
+Outcome = tuple[Any, int]
+"""An episode's return, with the structure of the rewards, and its length."""
 Scores = dict[str, dict[str, Any]]
 """A `summary` for each set of environments."""
 
@@ -43,9 +46,10 @@ class EvaluationPlan:
         make_actor: Callable[[int], contextlib.AbstractContextManager[Actor]],
         wrappers: Sequence[Any],
         stop: Callable[[], bool] = lambda: False,
+        scored: Sequence[Any] | None = None,
     ) -> Scores | None:
         """None if it was stopped. It always plays the same seeds, so that scores compare."""
-        outcomes: dict[str, list[tuple[float, int]]] = {name: [] for name in self.sets}
+        outcomes: dict[str, list[Outcome]] = {name: [] for name in self.sets}
         for name, sources in self.sets.items():
             for number, source in enumerate(sources):
                 purpose = f"evaluation {name} {number}"
@@ -58,7 +62,7 @@ class EvaluationPlan:
                 if len(played) < self.episodes:
                     return None
                 outcomes[name] += played
-        return {name: summary(played) for name, played in outcomes.items()}
+        return {name: summary(played, scored) for name, played in outcomes.items()}
 
 
 def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
@@ -112,15 +116,14 @@ def play(
     *,
     recorder: Adder | None = None,
     stop: Callable[[], bool] = lambda: False,
-) -> list[tuple[float, int]]:
-    """Each episode's return, summed over any nest, and its length; fewer once `stop()` is true."""
-    outcomes: list[tuple[float, int]] = []
+) -> list[Outcome]:
+    """Each episode's outcome; fewer once `stop()` is true."""
+    outcomes: list[Outcome] = []
     limited = StepLimitWrapper(environment, episode_limit)
     attach(actor, (environment,))
-    rewards = environment.reward_spec()
-    scalar = not tree.is_nested(rewards) and not rewards.shape
+    tracker = EpisodeTracker(environment.reward_spec())
     for _ in range(episodes):
-        timestep, total, length = limited.reset(), 0.0, 0
+        timestep = limited.reset()
         actor.observe_first(timestep)
         if recorder is not None:
             recorder.add_first(timestep)
@@ -132,18 +135,26 @@ def play(
             actor.observe(action, timestep)
             if recorder is not None:
                 recorder.add(action, timestep)
-            total += float(timestep.reward) if scalar else total_of(timestep.reward)
-            length += 1
-        outcomes.append((total, length))
+            tracker.step(timestep.reward)
+        result = tracker.finish()
+        outcomes.append((result["episode_return"], result["episode_length"]))
     return outcomes
 
 
-def total_of(reward: Any) -> float:
+def total_of(reward: Any, scored: Sequence[Any] | None = None) -> float:
+    """The sum over any nest; in a team, over the `scored` agents."""
+    reward = reward if scored is None else [reward[agent] for agent in scored]
     return float(sum(np.sum(leaf) for leaf in tree.flatten(reward)))
 
 
-def summary(outcomes: Sequence[tuple[float, int]]) -> dict[str, Any]:
-    returns, lengths = zip(*outcomes, strict=True)
+def by_agent(name: str, rewards: Sequence[Mapping[Any, Any]]) -> dict[str, float]:
+    """The mean of each agent's part, as "name/agent"."""
+    return {f"{name}/{a}": statistics.fmean(total_of(r[a]) for r in rewards) for a in rewards[0]}
+
+
+def summary(outcomes: Sequence[Outcome], scored: Sequence[Any] | None = None) -> dict[str, Any]:
+    rewards, lengths = zip(*outcomes, strict=True)
+    returns = [total_of(reward, scored) for reward in rewards]
     return {
         "mean_return": statistics.fmean(returns),
         "std_return": float(np.std(returns)),
@@ -151,4 +162,5 @@ def summary(outcomes: Sequence[tuple[float, int]]) -> dict[str, Any]:
         "max_return": max(returns),
         "mean_length": statistics.fmean(lengths),
         "episodes": len(returns),
+        **({} if scored is None else by_agent("mean_return", rewards)),
     }

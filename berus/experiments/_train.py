@@ -25,6 +25,7 @@ from berus.experiments._evaluation import (
 from berus.experiments._lock import FolderLock
 from berus.experiments._progress import TrainingProgress
 from berus.experiments._ray import check_ray
+from berus.experiments._team_trainee import make_lineup
 from berus.experiments._training import Training
 from berus.experiments._training_folder import TrainingRecord, checkpoint_folder
 from berus.experiments._versions import versions
@@ -43,6 +44,8 @@ def train(
     config: Mapping[str, Any] | None = None,
     envs: int = 1,
     subprocess: bool = False,
+    shared_weights: bool = False,
+    players: Mapping[Any, AgentLike] | None = None,
     actors: int | None = None,
     refresh_steps: int = 100,
     ray: str | None = None,
@@ -68,6 +71,8 @@ def train(
         config: options for a definition, or keywords for a factory.
         envs: the number of environments that are stepped side by side.
         subprocess: give each of them a process of its own. The results are the same.
+        shared_weights: with several agents, those whose specs are alike share one learner.
+        players: with several agents, what plays some of them in place of `agent`.
         actors: the number of processes that act, each in `envs` environments. They, a learner, a
             Reverb server and an evaluator run on Ray. By default, everything is in this process.
         refresh_steps: the steps of an actor between its requests for the learner's weights.
@@ -112,6 +117,9 @@ def train(
         seed=seed,
     )
     spec = _checked_spec(world, plan)
+    lineup = make_lineup(spec, players, checked("shared_weights", shared_weights, bool))
+    if lineup is not None and actors is not None:
+        raise UsageError("--actors is for environments with one agent. Use --envs N --subprocess.")
     options = dict(config or {})
     description = source.describe([options])
     record = TrainingRecord(
@@ -125,9 +133,11 @@ def train(
         replay=replay,
         versions=versions(replay),
         init_from=None if init_from is None else str(Path(init_from)),
+        players={str(a): player.name for a, player in lineup.players.items()} if lineup else {},
+        shared_weights=shared_weights,
         actors=actors,
     )
-    setup = Setup(source, options, world, spec, seed, envs, subprocess, observers)
+    setup = Setup(source, options, world, spec, seed, envs, subprocess, observers, lineup)
 
     @contextlib.contextmanager
     def assemble(checkpoint: Checkpoint | None) -> Iterator[Training]:

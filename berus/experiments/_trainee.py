@@ -4,11 +4,9 @@ import abc
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import dm_env
 
 from berus._errors import UsageError
 from berus.agents._agent import DefinedAgent
@@ -16,8 +14,8 @@ from berus.agents._checkpoint import Checkpoint, write_checkpoint
 from berus.core import Actor
 from berus.experiments._agents import AgentSource, close
 from berus.loops import VectorActor
+from berus.loops._vector_actor import Alone
 from berus.specs import EnvironmentSpec
-from berus.types import NestedArray
 
 
 class Learning(abc.ABC):
@@ -25,6 +23,8 @@ class Learning(abc.ABC):
 
     saveable = True
     """Whether it can be checkpointed and evaluated."""
+    scored: Sequence[Any] | None = None
+    """For a team, the agents whose returns count."""
 
     @abc.abstractmethod
     def metrics(self) -> Mapping[str, Any]:
@@ -68,11 +68,11 @@ def make_trainee(
 
 
 @contextlib.contextmanager
-def restored_actor(make: Callable[[], Any], state: Any) -> Iterator[Actor]:
-    """A second actor from a factory, in the state of the first, that is closed afterwards."""
-    actor = make()
+def closed_after(actor: Any, state: Any = None) -> Iterator[Actor]:
+    """A second actor from a factory, in the `state` of the first."""
     try:
-        actor.restore(state)
+        if state is not None:
+            actor.restore(state)
         yield actor
     finally:
         close(actor)
@@ -119,8 +119,8 @@ class _FromFactory(Trainee):
         self._make = functools.partial(source.build, spec, options)
         self._made: Any = self._make(seed, seed)
         self.saveable = hasattr(self._made, "save") and hasattr(self._made, "restore")
-        self.actor = self._made if isinstance(self._made, VectorActor) else _Alone(self._made)
-        if count > 1 and isinstance(self.actor, _Alone):
+        self.actor = self._made if isinstance(self._made, VectorActor) else Alone(self._made)
+        if count > 1 and isinstance(self.actor, Alone):
             raise UsageError(
                 f"{source.name} makes an actor for one environment. Leave out --envs, or have it "
                 "make a berus.loops.VectorActor too."
@@ -148,26 +148,7 @@ class _FromFactory(Trainee):
         return {"kind": "actor", "state": self._made.save()}
 
     def evaluation_actor(self, seed: int) -> contextlib.AbstractContextManager[Actor]:
-        return restored_actor(lambda: self._make(seed, None), copy.deepcopy(self._made.save()))
+        return closed_after(self._make(seed, None), copy.deepcopy(self._made.save()))
 
     def close(self) -> None:
         close(self._made)
-
-
-class _Alone(VectorActor):
-    """An actor for one environment, in a vector loop of one."""
-
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
-
-    def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
-        return (self._actor.select_action(observations[0]),)
-
-    def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
-        self._actor.observe_first(timestep)
-
-    def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        self._actor.observe(action, next_timestep)
-
-    def update(self, wait: bool = False) -> None:
-        self._actor.update()

@@ -66,7 +66,8 @@ class Training:
             write_policy(self._folder / LAST_POLICY, self._policy())
 
     def run(self, total: int, checkpoint_seconds: float) -> dict[str, Any]:
-        with contextlib.closing(TrainingLogs(self._folder, self._steps)) as logs:
+        logs = TrainingLogs(self._folder, self._steps, self._crew.learning.scored)
+        with contextlib.closing(logs):
             self._crew.begin(self._counter, logs, total)
             if self._steps < total:
                 self._display.start(self._steps, total)

@@ -35,6 +35,8 @@ class TrainingRecord:
     replay: str
     versions: dict[str, str]
     init_from: str | None = None
+    players: dict[str, str] = dataclasses.field(default_factory=dict)
+    shared_weights: bool = False
     actors: int | None = None
     """Their number may change from one command to the next, but not whether there are any."""
 
@@ -64,7 +66,8 @@ class TrainingRecord:
         if (self.actors is None) != (new.actors is None):
             [change] = changed_settings({"actors": self.actors}, {"actors": new.actors})
             return [f"{change}. To go on from its weights, use --init-from and another --out."]
-        before, after = ({"seed": r.seed, "envs": r.envs, "replay": r.replay} for r in (self, new))
+        names = "seed", "envs", "replay", "players", "shared_weights"
+        before, after = ({name: getattr(run, name) for name in names} for run in (self, new))
         return changed_settings(before, after) + changed_settings(self.config, new.config)
 
     def drift_to(self, new: "TrainingRecord") -> list[str]:

@@ -4,7 +4,7 @@ import collections
 import csv
 import io
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from berus._errors import UsageError
 from berus._files import atomic_write
-from berus.experiments._evaluation import total_of
+from berus.experiments._evaluation import by_agent, total_of
 from berus.loggers import CSVLogger, Logger, LoggingData, TensorBoardLogger
 
 _LABELS = ("train", "learner", "evaluation")
@@ -22,9 +22,9 @@ _CURVE_POINTS = 200
 class TrainingLogs(Logger):
     """As a logger, it takes the loop's row for each episode."""
 
-    def __init__(self, folder: Path, start: int) -> None:
+    def __init__(self, folder: Path, start: int, scored: Sequence[Any] | None = None) -> None:
         """Forgets whatever a killed run logged after its last checkpoint, at step `start`."""
-        self._folder = folder
+        self._folder, self._scored = folder, scored
         for label in _LABELS:
             _cut_after(self._path(label), start)
         self._csv = {label: CSVLogger(folder, label) for label in _LABELS}
@@ -42,8 +42,9 @@ class TrainingLogs(Logger):
     def write(self, data: LoggingData) -> None:
         total = data["episode_return"]
         if not isinstance(total, float):
-            total = total_of(total)
-            data = {**data, "episode_return": total}
+            parts = {} if self._scored is None else by_agent("episode_return", [total])
+            total = total_of(total, self._scored)
+            data = {**data, **parts, "episode_return": total}
         self._csv["train"].write(data)
         self._recent.append(total)
         self._unplotted.append((total, data["episode_length"]))

@@ -1,6 +1,7 @@
 """Loops that let actors and environments take turns."""
 
 from berus.loops._environment_loop import EnvironmentLoop
+from berus.loops._multi_agent_loops import ParallelLoop, TurnBasedLoop
 from berus.loops._observers import (
     ActionNormObserver,
     ContinuousActionObserver,
@@ -8,6 +9,7 @@ from berus.loops._observers import (
     EnvLoopObserver,
     MeasurementObserver,
 )
+from berus.loops._team import Team
 from berus.loops._tracker import EpisodeTracker
 from berus.loops._vector_actor import BatchedActor, VectorActor
 from berus.loops._vector_loop import VectorLoop
@@ -21,6 +23,9 @@ __all__ = [
     "EnvironmentLoop",
     "EpisodeTracker",
     "MeasurementObserver",
+    "ParallelLoop",
+    "Team",
+    "TurnBasedLoop",
     "VectorActor",
     "VectorLoop",
 ]

@@ -11,6 +11,7 @@ import tree
 from berus._errors import UsageError
 from berus._layout import named_leaves
 from berus.adders import Adder
+from berus.core import Actor
 from berus.types import NestedArray
 
 
@@ -32,6 +33,25 @@ class VectorActor(abc.ABC):
     @abc.abstractmethod
     def update(self, wait: bool = False) -> None:
         """Learns, or fetches newer weights. A loop calls it once for each batch of steps."""
+
+
+class Alone(VectorActor):
+    """An actor for one environment, in a vector loop of one."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+
+    def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
+        return (self._actor.select_action(observations[0]),)
+
+    def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
+        self._actor.observe_first(timestep)
+
+    def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        self._actor.observe(action, next_timestep)
+
+    def update(self, wait: bool = False) -> None:
+        self._actor.update()
 
 
 class BatchedActor(VectorActor):

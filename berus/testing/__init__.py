@@ -8,7 +8,14 @@ if TYPE_CHECKING:
     from berus.testing._actor_contract import check_actor
     from berus.testing._adder_contract import check_adder
     from berus.testing._comparison import assert_items_equal
-    from berus.testing._episodes import get_specs, make_episode, make_sequence, make_trajectory
+    from berus.testing._episodes import (
+        get_specs,
+        make_episode,
+        make_multi_agent_episode,
+        make_sequence,
+        make_trajectory,
+        multi_agent_spec,
+    )
     from berus.testing._fakes import (
         ContinuousEnvironment,
         DiscreteEnvironment,
@@ -32,8 +39,10 @@ __all__ = [
     "drain",
     "get_specs",
     "make_episode",
+    "make_multi_agent_episode",
     "make_sequence",
     "make_trajectory",
+    "multi_agent_spec",
 ]
 
 # Every run of pytest imports this package for its plugin, so it loads nothing until it is used.
@@ -41,7 +50,14 @@ _MODULES = {
     "_actor_contract": ["check_actor"],
     "_adder_contract": ["check_adder"],
     "_comparison": ["assert_items_equal"],
-    "_episodes": ["get_specs", "make_episode", "make_sequence", "make_trajectory"],
+    "_episodes": [
+        "get_specs",
+        "make_episode",
+        "make_multi_agent_episode",
+        "make_sequence",
+        "make_trajectory",
+        "multi_agent_spec",
+    ],
     "_fakes": ["ContinuousEnvironment", "DiscreteEnvironment", "FakeActor", "FakeEnvironment"],
     "_items": ["assert_adder_writes", "collect_items", "drain"],
     "_mixin": ["AdderTestMixin"],

@@ -10,7 +10,7 @@ import numpy as np
 import tree
 
 from berus.adders import Adder, Episode, EpisodeStep
-from berus.specs import EnvironmentSpec
+from berus.specs import EnvironmentSpec, MultiAgentSpec
 from berus.testing._calls import call, context, run_rules
 from berus.testing._comparison import assert_items_equal
 from berus.testing._episodes import make_episodes, numbered_extras
@@ -22,7 +22,7 @@ Read = Callable[[], list[Any]]
 
 def check_adder(
     make_adder: MakeAdder,
-    spec: EnvironmentSpec | None = None,
+    spec: EnvironmentSpec | MultiAgentSpec | None = None,
     extras_spec: NestedSpec = (),
     *,
     episode_lengths: Sequence[int] = (4, 1, 7, 2),
@@ -40,11 +40,13 @@ def check_adder(
     Args:
         make_adder: Takes the client and returns a new adder, with the same seed each time.
         spec: The spec of the episodes, as in `make_episode`. Every second one ends by a time limit.
+            With a `MultiAgentSpec`, the second agent leaves early and the third joins late.
         use_next_extras: Whether `add_first` takes extras.
         read_items: For an adder that ignores the client: from the adder to all its items so far.
         skip: The names of rules that the adder is not meant to keep.
     """
     __tracebackhide__ = True
+    extras_spec = extras_spec or getattr(spec, "extras", ())
     episodes = make_episodes(episode_lengths, spec, extras_spec)
     first_extras = {"extras": numbered_extras(extras_spec, 0)} if use_next_extras else {}
     contract = _Contract(make_adder, backend, signature, read_items, episodes, first_extras)

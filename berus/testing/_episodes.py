@@ -1,6 +1,7 @@
 """Episodes to feed to an adder."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import dm_env
@@ -10,8 +11,8 @@ import tree
 from berus._config import Count, Natural, checked
 from berus._errors import UsageError
 from berus.adders import Episode, EpisodeStep
-from berus.specs import Array, BoundedArray, EnvironmentSpec
-from berus.types import NestedArray, NestedSpec
+from berus.specs import Array, BoundedArray, EnvironmentSpec, MultiAgentSpec
+from berus.types import OLT, NestedArray, NestedSpec
 
 DEFAULT_SPEC = EnvironmentSpec(
     observations=Array((), np.float32),
@@ -58,14 +59,73 @@ def make_episode(
     return Episode(dm_env.restart(filled(spec.observations, start)), steps)
 
 
+def make_multi_agent_episode(
+    spans: Mapping[Any, tuple[int, int]],
+    spec: MultiAgentSpec | None = None,
+    extras_spec: NestedSpec = None,
+    *,
+    start: int = 1,
+    truncated: bool = False,
+) -> Episode:
+    """Joint steps. An agent has the numbers of `make_episode`, from 200 after the agent before.
+
+    Args:
+        spans: For each agent, the steps before it joins, and the steps before it has left. So
+            `{"a": (0, 3), "b": (1, 2)}` has three steps, and b takes only the second. While an
+            agent is absent it still has numbers, which must reach no item.
+        spec: By default each agent has `make_episode`'s scalars, its observation in an `OLT`.
+        truncated: Agents leave by a time limit.
+    """
+    if not all(0 <= join < leave for join, leave in spans.values()) or not spans:
+        raise UsageError(f"spans is {spans}, but each must be (join, leave), with join < leave.")
+    spec = multi_agent_spec(spans) if spec is None else spec
+    length, extras = max(leave for _, leave in spans.values()), extras_spec or spec.extras
+    actions: list[dict[Any, Any]] = [{} for _ in range(length + 1)]
+    fields: list[Any] = [({}, {}, {}) for _ in range(length + 1)]
+    for place, (agent, own) in enumerate(sorted(spec.agents.items())):
+        join, leave = spans.get(agent, (length + 1, length + 1))
+        for time, (rewards, discounts, observations) in enumerate(fields):
+            number = start + 200 * place + time - 1
+            step = numbered_timestep(own, number, last=time == leave, truncated=truncated)
+            legal = np.full(own.observations.legal_actions.shape, time >= join)
+            observations[agent] = OLT(step.observation.observation, legal, np.bool_(time >= leave))
+            rewards[agent], discounts[agent] = step.reward, step.discount
+            actions[time][agent] = numbered_action(own, number)
+    kinds = [*[dm_env.StepType.MID] * length, dm_env.StepType.LAST]
+    steps = [
+        EpisodeStep(
+            actions[t],
+            dm_env.TimeStep(kinds[t], *fields[t]),
+            numbered_extras(extras, start + t - 1),
+        )
+        for t in range(1, length + 1)
+    ]
+    return Episode(dm_env.restart(fields[0][2]), steps)
+
+
+def multi_agent_spec(agents: Iterable[Any]) -> MultiAgentSpec:
+    """The default spec of `make_multi_agent_episode`, for these agents."""
+    observation = OLT(DEFAULT_SPEC.observations, Array([1], bool), Array((), bool))
+    return MultiAgentSpec(dict.fromkeys(agents, DEFAULT_SPEC._replace(observations=observation)))
+
+
 def make_episodes(
-    lengths: Sequence[int], spec: EnvironmentSpec | None, extras_spec: NestedSpec = ()
+    lengths: Sequence[int],
+    spec: EnvironmentSpec | MultiAgentSpec | None,
+    extras_spec: NestedSpec = (),
 ) -> list[Episode]:
     """Episodes whose numbers go on from each other. Every second one ends by a time limit."""
     episodes, start = [], 1
     for index, length in enumerate(lengths):
         truncated = index % 2 == 1
-        episodes.append(make_episode(length, spec, extras_spec, start=start, truncated=truncated))
+        if isinstance(spec, MultiAgentSpec):
+            # The first agent stays throughout. Of the others, some join late, and some leave early.
+            cuts = [(0, length), (0, (length + 1) // 2), (length // 2, length)]
+            spans = {agent: cuts[place % 3] for place, agent in enumerate(sorted(spec.agents))}
+            make = functools.partial(make_multi_agent_episode, spans, spec)
+        else:
+            make = functools.partial(make_episode, length, spec)
+        episodes.append(make(extras_spec, start=start, truncated=truncated))
         start += length + 1
     return episodes
 

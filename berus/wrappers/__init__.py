@@ -11,6 +11,7 @@ from berus.wrappers._observations import (
     FrameStackingWrapper,
     ObservationActionRewardWrapper,
 )
+from berus.wrappers._pettingzoo import PettingZooWrapper
 from berus.wrappers._rewards import (
     BernoulliRewardWrapper,
     ClipRewardWrapper,
@@ -38,6 +39,7 @@ __all__ = [
     "NormalizeObservationWrapper",
     "NormalizeRewardWrapper",
     "ObservationActionRewardWrapper",
+    "PettingZooWrapper",
     "RewardNoise",
     "RewardScale",
     "SignRewardWrapper",

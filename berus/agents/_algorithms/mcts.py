@@ -59,6 +59,7 @@ class MCTS(AgentDefinition):
     Config = MCTSConfig
     action_kinds = ("discrete",)
     config: MCTSConfig
+    _joins_teams = False
 
     def __init__(self, spec: EnvironmentSpec, config: MCTSConfig) -> None:
         super().__init__(spec, config)

@@ -7,6 +7,7 @@ import numpy as np
 import tree
 
 from berus._layout import array_specs, spec_from_json, spec_to_json, unpacker
+from berus._multi_agent import legal_field
 from berus.agents._numpy_definition import NumpyDefinition
 from berus.agents._policy import Policy
 from berus.specs import BoundedArray
@@ -16,9 +17,10 @@ _BLOCK = 256
 
 
 class Random(NumpyDefinition):
-    """Uniformly random actions, or standard normal ones where the spec has no bounds."""
+    """Uniformly random legal actions, or standard normal ones where the spec has no bounds."""
 
     nested_rewards = True
+    _joins_teams = True
 
     def _policy(self, rng: np.random.Generator, count: int, *, evaluation: bool) -> Policy:
         return RandomPolicy(self.spec.actions, rng)
@@ -34,7 +36,13 @@ class RandomPolicy(Policy):
         while len(self._drawn) < len(observations):
             leaves = [_random_values(leaf, self._rng, _BLOCK) for leaf in tree.flatten(self._spec)]
             self._drawn += map(unpacker(self._spec), zip(*leaves, strict=True))
-        return [self._drawn.pop() for _ in observations]
+        return [self._legal(self._drawn.pop(), observation) for observation in observations]
+
+    def _legal(self, action: NestedArray, observation: NestedArray) -> NestedArray:
+        legal = None if type(observation) is np.ndarray else legal_field(observation)
+        if legal is None or np.ndim(action) or not np.any(legal) or legal[int(action)]:
+            return action
+        return action.dtype.type(self._rng.choice(np.flatnonzero(legal)))
 
     def save(self) -> dict[str, Any]:
         leaves = map(tree.flatten, self._drawn)

@@ -1,6 +1,6 @@
 """The rules of a timestep that holds several agents."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import dm_env
@@ -9,7 +9,8 @@ import numpy as np
 from berus._layout import sketch
 from berus.types import OLT
 
-AgentID: TypeAlias = Hashable
+AgentID: TypeAlias = Any
+"""Whatever can be a key of a dict and be sorted, such as a name or a number."""
 
 _FIRST, _MID, _LAST = dm_env.StepType
 

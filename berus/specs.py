@@ -55,7 +55,7 @@ def make_environment_spec(environment: dm_env.Environment) -> EnvironmentSpec:
 
 def make_multi_agent_spec(environment: dm_env.Environment) -> MultiAgentSpec:
     """Collects the specs of an environment that has several agents."""
-    extras = getattr(environment, "extras_spec", tuple)()
+    extras: NestedSpec = getattr(environment, "extras_spec", tuple)()
     return _by_agent(make_environment_spec(environment), extras)
 
 

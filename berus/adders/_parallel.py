@@ -132,7 +132,7 @@ class ParallelNStepTransitionAdder(_Parallel, NStepTransitionAdder):
         )
 
     @classmethod
-    def item_spec(  # type: ignore[override]
+    def item_spec(
         cls,
         spec: MultiAgentSpec | EnvironmentSpec,
         extras_spec: NestedSpec = None,
@@ -142,7 +142,7 @@ class ParallelNStepTransitionAdder(_Parallel, NStepTransitionAdder):
         """By default, the extras are those of the environment."""
         plain = super().item_spec(*_joint(spec, extras_spec))
         mask = dict.fromkeys(plain.observation, ArraySpec((), np.dtype(bool)))
-        return MultiAgentTransition(*plain, plain.extras if use_next_extras else (), mask)
+        return MultiAgentTransition._make([*plain, plain.extras if use_next_extras else (), mask])
 
     def _transition(self, steps: Sequence[Step], window: Window) -> Any:
         path = [*(step.observation for step in steps), window.next_observation]
@@ -157,7 +157,7 @@ class ParallelNStepTransitionAdder(_Parallel, NStepTransitionAdder):
             outcome = [{a: values[m][i][a] for a, m in lengths.items()} for i in range(3)]
         first, mask = steps[0], _mask(tuple(lengths), tuple(map(bool, lengths.values())), bool)
         extras = first.extras, window.next_extras or ()
-        return MultiAgentTransition(first.observation, first.action, *outcome, *extras, mask)
+        return MultiAgentTransition._make([*first[:2], *outcome, *extras, mask])
 
     def _input_specs(self, signature: NestedSpec) -> Mapping[str, NestedSpec]:
         return input_specs(signature, MultiAgentTransition)

@@ -84,7 +84,7 @@ def load_policy(path: PathLike, *, seed: int = 0, agent: Any = None) -> PolicyAc
 
 def members_of(team: Mapping[str, Any]) -> dict[Any, dict[str, Any]]:
     """For each agent, the "source" that played it, and its "policy" if that could be saved."""
-    members = {}
+    members: dict[Any, dict[str, Any]] = {}
     for member in team["members"]:
         policy = member["policy"] and {**member["policy"], "steps": team["steps"]}
         members |= {agent: {**member, "policy": policy} for agent in member["agents"]}

@@ -54,6 +54,7 @@ class _Member(NamedTuple):
 
 class TeamTrainee(Trainee):
     actor: Team
+    scored: list[AgentID]
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class TeamTrainee(Trainee):
 
     def write_checkpoint(self, folder: Path, others: Mapping[str, Any]) -> None:
         """Each member gets a folder, within one that only the new state file names."""
-        name, places = f"team-{uuid.uuid4().hex[:8]}", {}
+        name, places = f"team-{uuid.uuid4().hex[:8]}", dict[AgentID, int]()
         for number, member in enumerate(self._members):
             if member.trainee.saveable:
                 member.trainee.write_checkpoint(folder / name / str(number), {})
@@ -125,7 +126,7 @@ class TeamTrainee(Trainee):
         return {"kind": "team", "members": members, "scored": self.scored}
 
     @contextlib.contextmanager
-    def evaluation_actor(self, seed: int) -> Iterator[Actor]:  # type: ignore[override]
+    def evaluation_actor(self, seed: int) -> Iterator[Actor]:
         with contextlib.ExitStack() as stack:
             actors = {}
             for member in self._members:

@@ -34,6 +34,7 @@ def rows(folder, label):
     return list(csv.DictReader(line for line in lines if line.endswith("\n")))
 
 
+@pytest.mark.timeout(600)
 def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path):
     pytest.importorskip("reverb")
 

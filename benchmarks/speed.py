@@ -1,83 +1,59 @@
-"""Steps per second of berus's agents beside a peer's, with the same settings and one core each.
+"""Steps a second of berus's agents beside their peers, with the same settings, on one core.
 
-They take turns, each in a new process, so that a slow spell of the machine falls on both. Timing
-starts when learning has begun and everything is compiled. `ppo` needs `pip install
-stable-baselines3`, and bsuite's `actor_critic_rnn` needs trfl and tensorflow-probability 0.23.
+    make bench [ARGS="dqn-catch sac --seeds 0"]
 
-    python benchmarks/speed.py dqn boot_dqn actor_critic_rnn ppo [--rounds 5] [--seconds 10]
+Each side learns in a process of its own. They take short turns, so that a slow spell of the machine
+falls on all. The first turn, in which learning starts and code is compiled, is not timed. A ratio
+is the median over all turns and seeds. A return is the mean over the last third of the turns, so
+every side has had the same number of steps. It exits 1 if a target is missed.
 """
 
 import argparse
-import importlib
+import contextlib
+import json
 import os
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from berus._runtime import single_thread_environment
 
-Runner = Callable[[int], Any]
-"""Takes that many steps."""
-
-CATCH_STEPS = 9
-
-
-def from_berus(name: str, environment_name: str, config: dict[str, Any], replay: str) -> Runner:
-    import berus
-
-    environment = berus.environments.load(environment_name)
-    spec = berus.make_environment_spec(environment)
-    agent = berus.agents.make_agent(name, spec, config, replay=replay)
-    loop = berus.EnvironmentLoop(environment, agent, logger=berus.loggers.NoOpLogger())
-
-    def run(steps: int) -> int:
-        before = agent.steps
-        loop.run(num_steps=steps)
-        return agent.steps - before
-
-    return run
-
-
-def from_bsuite(name: str) -> Runner:
-    from bsuite.baselines import experiment
-    from bsuite.environments.catch import Catch
-
-    environment, baseline = Catch(seed=0), importlib.import_module(f"bsuite.baselines.tf.{name}")
-    agent = baseline.default_agent(environment.observation_spec(), environment.action_spec())
-
-    def run(steps: int) -> int:
-        experiment.run(agent, environment, steps // CATCH_STEPS)
-        return steps
-
-    return run
-
-
-def from_stable_baselines(name: str) -> Runner:
-    import stable_baselines3
-
-    model = getattr(stable_baselines3, name.upper())("MlpPolicy", "CartPole-v1", device="cpu")
-
-    def run(steps: int) -> int:
-        model.learn(steps, reset_num_timesteps=False)
-        return steps
-
-    return run
+TURNS = 9
 
 
 class Race(NamedTuple):
-    environment: str
-    peer: Callable[[str], Runner]
+    agent: str
+    task: str
+    first_turn: int
     turn: int
-    """Steps between looks at the clock."""
-    target: float
-    config: dict[str, Any] = {}  # noqa: RUF012
-    """What makes berus's settings the peer's defaults."""
+    """Steps."""
+    targets: dict[tuple[str, str], float]
+    """For two sides, the least ratio of their rates."""
+    configs: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    """What gives a side the other's settings."""
+
+    @property
+    def sides(self) -> list[str]:
+        return sorted({side for pair in self.targets for side in pair})
 
 
-STABLE_BASELINES_PPO = {
+class Turn(NamedTuple):
+    steps: int
+    seconds: float
+    returns: list[float]
+
+    @property
+    def rate(self) -> float:
+        return self.steps / self.seconds
+
+
+def against_bsuite(tensorflow: float, jax: float) -> dict[tuple[str, str], float]:
+    return {("berus", "tf"): tensorflow, ("berus", "jax"): jax}
+
+
+PPO_AS_THEIRS = {
     "rollout_length": 2048,
     "learn_at_episode_end": False,
     "epochs": 10,
@@ -86,58 +62,84 @@ STABLE_BASELINES_PPO = {
     "normalize_observations": False,
     "normalize_rewards": False,
 }
+SAC_AS_OURS = {
+    "policy_kwargs": {"net_arch": [64, 64]},
+    "batch_size": 128,
+    "learning_rate": 1e-3,
+    "learning_starts": 1000,
+    "tau": 0.01,
+    "ent_coef": "auto_0.2",
+}
+CATCH, ON_REVERB = "bsuite:catch/0", {("berus-reverb", "tf"): 2.5}
 RACES = {
-    "dqn": Race("bsuite:catch/0", from_bsuite, 32 * CATCH_STEPS, 8),
-    "boot_dqn": Race("bsuite:catch/0", from_bsuite, 32 * CATCH_STEPS, 3),
-    "actor_critic_rnn": Race("bsuite:catch/0", from_bsuite, 32 * CATCH_STEPS, 6),
-    "ppo": Race("gym:CartPole-v1", from_stable_baselines, 2048, 4, STABLE_BASELINES_PPO),
+    "dqn-catch": Race("dqn", CATCH, 288, 576, against_bsuite(15, 4) | ON_REVERB),
+    "dqn-cartpole": Race("dqn", "bsuite:cartpole/0", 288, 768, against_bsuite(15, 4)),
+    "dqn-deep_sea": Race("dqn", "bsuite:deep_sea/20", 400, 200, {("berus", "berus-dense"): 4}),
+    "actor_critic_rnn": Race("actor_critic_rnn", CATCH, 90, 576, against_bsuite(10, 3)),
+    "boot_dqn": Race("boot_dqn", CATCH, 144, 144, against_bsuite(2.5, 2.5)),
+    "sac": Race("sac", "gym:Pendulum-v1", 1200, 400, {("berus", "sb3"): 2}, {"sb3": SAC_AS_OURS}),
+    "ppo": Race(
+        "ppo", "gym:CartPole-v1", 2048, 2048, {("berus", "sb3"): 4}, {"berus": PPO_AS_THEIRS}
+    ),
 }
 
 
-def measure(name: str, who: str, replay: str, seconds: float) -> float:
-    race = RACES[name]
-    if who == "berus":
-        run = from_berus(name, race.environment, race.config, replay)
-    else:
-        run = race.peer(name)
-    run(race.turn)
-    start, steps = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        steps += run(race.turn)
-    return steps / (time.perf_counter() - start)
+def run(race: Race, seed: int, peers: str) -> dict[str, list[Turn]]:
+    with contextlib.ExitStack() as stack:
+        players = {side: stack.enter_context(start(race, side, seed, peers)) for side in race.sides}
+        turns: dict[str, list[Turn]] = {side: [] for side in players}
+        for number in range(TURNS + 1):
+            for side, player in players.items():
+                print(race.first_turn + number * race.turn, file=player.stdin, flush=True)
+                if not (answer := player.stdout.readline()):
+                    sys.exit(f"The side {side!r} failed.")
+                turns[side].append(Turn(*json.loads(answer)))
+    return {side: taken[1:] for side, taken in turns.items()}
+
+
+def start(race: Race, side: str, seed: int, peers: str) -> Any:
+    python = sys.executable if side.startswith("berus") else peers
+    arguments = [side, race.agent, race.task, str(seed), json.dumps(race.configs.get(side, {}))]
+    return subprocess.Popen(
+        [python, Path(__file__).with_name("players.py"), *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **single_thread_environment(), "CUDA_VISIBLE_DEVICES": ""},
+    )
+
+
+def report(name: str, runs: list[dict[str, list[Turn]]]) -> bool:
+    race, met = RACES[name], True
+    rates = {side: [turn.rate for turns in runs for turn in turns[side]] for side in race.sides}
+    print(name)
+    for side in race.sides:
+        late = [[r for turn in turns[side][-TURNS // 3 :] for r in turn.returns] for turns in runs]
+        returns = ", ".join(f"{statistics.mean(each):.3g}" for each in late)
+        print(f"  {side:14}{statistics.median(rates[side]):8,.0f} steps/s   returns {returns}")
+    for (ours, peer), target in race.targets.items():
+        ratio = statistics.median(a / b for a, b in zip(rates[ours], rates[peer], strict=True))
+        met &= ratio >= target
+        print(f"  {ours} / {peer}: {ratio:.1f}, target {target}" + " MISSED" * (ratio < target))
+    sys.stdout.flush()
+    return met
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("agents", nargs="+", choices=RACES)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--replay", default="embedded")
-    parser.add_argument("--only", choices=["berus", "peer"], help="time one side, in this process")
+    parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
+    parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
-    if arguments.only:
-        print(measure(arguments.agents[0], arguments.only, arguments.replay, arguments.seconds))
-        return 0
+    if unknown := sorted(set(arguments.races) - set(RACES)):
+        parser.error(f"No race is named {unknown[0]}. The races are {', '.join(RACES)}.")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-
-    def rate(name: str, who: str) -> float:
-        options = ["--seconds", str(arguments.seconds), "--replay", arguments.replay, "--only", who]
-        environment = {**os.environ, **single_thread_environment()}
-        command = [sys.executable, __file__, name, *options]
-        return float(subprocess.check_output(command, env=environment))
-
-    missed = False
-    for name in arguments.agents:
-        ratios = []
-        for _ in range(arguments.rounds):
-            ours, theirs = rate(name, "berus"), rate(name, "peer")
-            ratios.append(ours / theirs)
-            print(f"{name}: berus {ours:.0f}, peer {theirs:.0f} steps/s", flush=True)
-        median = statistics.median(ratios)
-        missed |= median < RACES[name].target
-        print(f"{name}: median {median:.1f} times, target {RACES[name].target}", flush=True)
-    return int(missed)
+    met = [
+        report(name, [run(RACES[name], seed, arguments.peers) for seed in arguments.seeds])
+        for name in arguments.races
+    ]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ _THREAD_POOLS = (
     "TF_NUM_INTEROP_THREADS",
     "TF_NUM_INTRAOP_THREADS",
 )
+_XLA_ON_ONE_THREAD = "--xla_cpu_multi_thread_eigen=false"
+"""It also lets XLA write its own loops for small matrix products, which beat Eigen's."""
 _NATIVE_LOG = re.compile(rb"\[reverb/|I\d{4} \d\d:|WARNING: All log messages before absl")
 _STDERR = 2
 _stderr_lock = threading.Lock()
@@ -28,7 +30,7 @@ def silence_tensorflow() -> None:
 
 def single_thread_environment() -> dict[str, str]:
     """The environment variables that keep a new process quiet and on one core."""
-    defaults = {**_QUIET, **dict.fromkeys(_THREAD_POOLS, "1")}
+    defaults = {**_QUIET, **dict.fromkeys(_THREAD_POOLS, "1"), "XLA_FLAGS": _XLA_ON_ONE_THREAD}
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 

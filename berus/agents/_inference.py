@@ -20,6 +20,7 @@ from berus.agents._policy import Policy
 from berus.agents._trace import Trace
 
 _CHECKS = 3
+_FLOAT = np.dtype(np.float32)
 
 
 class Inference:
@@ -34,14 +35,14 @@ class Inference:
             self._numpy = self._checked_numpy_graph()
         except Unsupported as reason:
             logging.getLogger("berus").info("A policy runs in TensorFlow because of %s.", reason)
-        self._run = self._numpy or self._run_in_tensorflow
+        self._run = self._run_in_tensorflow if self._numpy is None else self._numpy.run
 
     @property
     def on_numpy(self) -> bool:
         return self._numpy is not None
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
-        return self._run(inputs + [draw(shape, np.float32) for draw, shape in self._draws])
+        return self._run(*inputs, *[draw(shape, _FLOAT) for draw, shape in self._draws])
 
     def refresh(self, known: Mapping[int, Any]) -> None:
         """`known` spares reading some variables: it has their current values, by `id`."""
@@ -51,13 +52,13 @@ class Inference:
                 [known[id(c)] if id(c) in known else c.numpy() for c in captures]
             )
 
-    def _run_in_tensorflow(self, inputs: Sequence[Any]) -> Sequence[Any]:
+    def _run_in_tensorflow(self, *inputs: Any) -> Sequence[Any]:
         return [tensor.numpy() for tensor in self.trace.function(*map(tf.constant, inputs))]
 
     def _checked_numpy_graph(self) -> NumpyGraph:
         trace, rng = self.trace, np.random.default_rng(0)
         specs = tree.flatten(trace.input_spec)
-        specs += [ArraySpec(shape, np.dtype(np.float32)) for _, shape in trace.draws]
+        specs += [ArraySpec(shape, _FLOAT) for _, shape in trace.draws]
         examples = [[_example(spec, rng) for spec in specs] for _ in range(_CHECKS)]
         try:
             with np.errstate(all="ignore"):
@@ -68,7 +69,7 @@ class Inference:
                     trace.output_names,
                 )
                 for inputs in examples:
-                    pairs = zip(graph(inputs), self._run_in_tensorflow(inputs), strict=True)
+                    pairs = zip(graph.run(*inputs), self._run_in_tensorflow(*inputs), strict=True)
                     if not all(_agree(*pair) for pair in pairs):
                         raise Unsupported("a difference between NumPy's result and TensorFlow's")
         except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:

@@ -1,5 +1,6 @@
 """Runs a definition's objectives and updates, many to one XLA-compiled call."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ import tree
 
 from berus._errors import UsageError
 from berus._layout import unpacker
-from berus.agents import _variables
+from berus.agents import _gathering, _variables
 from berus.agents._compiled import Compiled
 from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor, Update
+from berus.agents._descent import descend
 from berus.agents._store import Store
 from berus.agents._table_stores import ReplayStore
 from berus.agents._weights import Groups
@@ -57,7 +59,6 @@ class CompiledLearner:
             # Sonnet would create an optimiser's variables on first use, which a loop forbids.
             if hasattr(objective.optimizer, "_initialize"):
                 objective.optimizer._initialize(list(objective.variables))
-        self._weighted = False
         self._compiled: dict[Any, Any] = {}
         self._names: list[str] = []
 
@@ -87,9 +88,10 @@ class CompiledLearner:
 
     def learn(self, leaves: Sequence[Any], weights: Any = None) -> Progress:
         """Learns from k batches in turn. Every array is [k, ...]. New shapes are compiled anew."""
-        self._weighted = weights is not None
-        arrays = [*leaves, weights] if self._weighted else leaves
-        return self._checked(self._call(arrays[0].shape, self._run, arrays))
+        arrays, row_shapes = _gathering.take_apart(leaves)
+        key, weighted = tuple(array.shape for array in arrays), weights is not None
+        run = functools.partial(self._run, row_shapes, weighted)
+        return self._checked(self._call(key, run, [*arrays, weights] if weighted else arrays))
 
     def compute_gradients(self, store: Store) -> Gradients:
         """The first half of an update, which changes no weights: it is all that a worker does."""
@@ -142,7 +144,7 @@ class CompiledLearner:
     def apply(self, objective: Objective, gradients: list[Tensor]) -> None:
         if objective.max_gradient_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm)
-        objective.optimizer.apply(gradients, list(objective.variables))
+        descend(objective.optimizer, gradients, objective.variables)
 
     def _diverged(self, what: str, value: float) -> FloatingPointError:
         return FloatingPointError(
@@ -176,9 +178,12 @@ class CompiledLearner:
 
         self._call(number, run, tree.flatten(store.replay.sample(update.batch_size or 1).data))
 
-    def _run(self, *tensors: Tensor) -> list[Tensor]:
-        inputs = (self._unpack(tensors), tensors[-1] if self._weighted else None)
-        metrics, priorities, _ = _for_each(inputs, lambda pair: self._use_batch(*pair))
+    def _run(self, row_shapes: Sequence[Any], weighted: bool, *tensors: Tensor) -> list[Tensor]:
+        def use(slices: Sequence[Tensor]) -> Progress:
+            with _gathering.as_dense(slices, row_shapes) as leaves:
+                return self._use_batch(self._unpack(leaves), slices[-1] if weighted else None)
+
+        metrics, priorities, _ = _for_each(tensors, use)
         return self._outputs(metrics, self._published) + [priorities] * (priorities is not None)
 
     def _outputs(self, metrics: dict[str, Tensor], variables: Sequence[Any]) -> list[Tensor]:
@@ -243,13 +248,15 @@ class CompiledLearner:
         return loss
 
     def _every(self, period: int, function: Callable[..., Any], *arguments: Any) -> None:
-        def call() -> None:
+        def call(_: Any) -> list[bool]:
             function(*arguments)
+            return [False]
 
         if period == 1:
-            call()
+            call(True)
         else:
-            tf.cond(self._count % period == 0, call, lambda: None)
+            # A loop of one turn or none. Around a tf.cond, XLA copies every variable in it.
+            tf.while_loop(lambda due: due, call, [self._count % period == 0])
 
     def _stream(self, number: int) -> Tensor:
         """A stateless seed that differs between runs, updates and their users."""

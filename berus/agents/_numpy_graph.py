@@ -1,10 +1,10 @@
-"""Runs a TensorFlow graph on NumPy, at a few hundred nanoseconds of overhead per op."""
+"""Runs a TensorFlow graph on NumPy, as one straight run of calls."""
 
 import enum
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,11 @@ _HARMLESS = frozenset({"Assert", "NoOp", "Placeholder"})
 
 _SMALL = 4096
 
-_Instruction = tuple[Op, Callable[[list[Any]], Sequence[Any]], int]
+
+class _Instruction(NamedTuple):
+    op: Op
+    sources: list[int]
+    place: int
 
 
 class _Changes(enum.IntEnum):
@@ -39,28 +43,42 @@ class NumpyGraph:
     ) -> None:
         """`inputs` and `weights` map the names of placeholders to example values."""
         self._values = [*inputs.values(), *weights.values()]
-        self._inputs = slice(0, len(inputs))
-        self._weights = slice(len(inputs), len(self._values))
         self._changes = [_Changes.EVERY_CALL] * len(inputs) + [_Changes.WITH_WEIGHTS] * len(weights)
         self._places = {name: place for place, name in enumerate([*inputs, *weights])}
         self._programs: dict[_Changes, list[_Instruction]] = {kind: [] for kind in _Changes}
         for node in graph_def.node:  # A traced graph lists each node after its inputs.
             if node.op not in _HARMLESS:
                 self._add_node(node)
-        self._read_outputs = _reader([self._place(name) for name in outputs])
-        self._every_call = self._programs[_Changes.EVERY_CALL]
-
-    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        values = self._values
-        values[self._inputs] = inputs
-        for op, read, place in self._every_call:
-            values[place] = op(*read(values))
-        return self._read_outputs(values)
+        self._names: dict[str, Any] = {f"v{place}": x for place, x in enumerate(self._values)}
+        results = [self._place(name) for name in outputs]
+        self.run = self._function(_Changes.EVERY_CALL, range(len(inputs)), results)
+        """From the inputs, as arguments, to a list of the outputs."""
+        self._derived = [p for p, c in enumerate(self._changes) if c is _Changes.WITH_WEIGHTS]
+        self._derive = self._function(
+            _Changes.WITH_WEIGHTS, self._derived[: len(weights)], self._derived
+        )
+        del self._values
 
     def set_weights(self, weights: Sequence[Any]) -> None:
-        self._values[self._weights] = weights
-        for op, read, place in self._programs[_Changes.WITH_WEIGHTS]:
-            self._values[place] = op(*read(self._values))
+        self._names.update(
+            zip(map("v{}".format, self._derived), self._derive(*weights), strict=True)
+        )
+
+    def _function(self, kind: _Changes, arguments: Iterable[int], results: list[int]) -> Op:
+        """Python source runs in a fraction of the time of a loop over the instructions.
+
+        It holds nothing from the graph but numbers: v3 is the value at place 3, and f3 its op.
+        """
+
+        def listed(places: Iterable[int]) -> str:
+            return ", ".join(f"v{place}" for place in places)
+
+        lines = [f"def {kind.name}({listed(arguments)}):"]
+        for op, sources, place in self._programs[kind]:
+            self._names[f"f{place}"] = op
+            lines.append(f" v{place} = f{place}({listed(sources)})")
+        exec("\n".join([*lines, f" return [{listed(results)}]"]), self._names)
+        return self._names[kind.name]  # type: ignore[no-any-return]
 
     def _add_node(self, node: Any) -> None:
         sources = [self._place(name) for name in node.input if not name.startswith("^")]
@@ -68,6 +86,8 @@ class NumpyGraph:
             self._places[node.name] = sources[0]
             return
         op = ops.numpy_op(node)
+        if op in ops.PRODUCTS and ops.worth_gathering(*(self._values[s] for s in sources)):
+            op = ops.gathering_product
         if node.op in ops.TAKES_A_ZERO:
             zero = self._values[sources[0]].dtype.type
             sources.append(self._add(zero, []))
@@ -93,19 +113,27 @@ class NumpyGraph:
         shape = np.broadcast_shapes(*(self._values[source].shape for source in sources))
         if math.prod(shape) > _SMALL:
             return sources
-        return [
-            source
-            if self._changes[source] is _Changes.EVERY_CALL
-            else self._add(lambda x: np.full(shape, x), [source])
-            for source in sources
-        ]
+
+        def fitted(source: int) -> int:
+            value = self._values[source]
+            if value.shape == shape:
+                return source
+            if self._changes[source] is not _Changes.EVERY_CALL:
+                return self._add(lambda x: np.full(shape, x), [source])
+            return self._add(np.ndarray.squeeze, [source]) if lone and value.size == 1 else source
+
+        # Nearly as quick is one number with no axes, beside an array of its dtype and the full shape.
+        values = [self._values[source] for source in sources]
+        lone = math.prod(shape) > 1 and any(x.shape == shape for x in values)
+        lone &= all(x.dtype == values[0].dtype and x.ndim for x in values)
+        return list(map(fitted, sources))
 
     def _add(self, op: Op, sources: list[int], *, fixed: bool = False) -> int:
-        read, place = _reader(sources), len(self._values)
+        place = len(self._values)
         changes = max((self._changes[source] for source in sources), default=_Changes.NEVER)
-        self._values.append(op(*read(self._values)))
+        self._values.append(op(*(self._values[source] for source in sources)))
         self._changes.append(_Changes.NEVER if fixed else changes)
-        self._programs[self._changes[place]].append((op, read, place))
+        self._programs[self._changes[place]].append(_Instruction(op, sources, place))
         return place
 
     def _place(self, name: str) -> int:
@@ -113,9 +141,3 @@ class NumpyGraph:
             return self._places[name.removesuffix(":0")]
         except KeyError:
             raise Unsupported(f"the tensor {name}") from None
-
-
-def _reader(places: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

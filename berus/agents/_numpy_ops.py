@@ -31,7 +31,8 @@ def _reduction(reduce: Op) -> Callable[[Attributes], Op]:
 def _arg_reduction(method: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
         dtype = _dtype(attributes["output_type"])
-        return lambda x, axis: getattr(x, method)(axis).astype(dtype, copy=False)
+        find = getattr(np.ndarray, method)
+        return find if dtype == np.intp else lambda x, axis: find(x, axis).astype(dtype)  # type: ignore[no-any-return]
 
     return make
 
@@ -40,12 +41,25 @@ def _matmul(flag_a: str, flag_b: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
         swap_a, swap_b = attributes[flag_a].b, attributes[flag_b].b
         if not swap_a and not swap_b:
-            return np.dot if flag_a == "transpose_a" else np.matmul
+            return np.ndarray.dot if flag_a == "transpose_a" else np.matmul
         return lambda a, b: np.matmul(
             a.swapaxes(-1, -2) if swap_a else a, b.swapaxes(-1, -2) if swap_b else b
         )
 
     return make
+
+
+def worth_gathering(a: Any, b: Any) -> bool:
+    """Whether `a` is one row, and so long that finding its zeros costs little beside `a @ b`."""
+    return bool(a.size == a.shape[-1] >= 128 and b.size >= 2**15 and a.ndim == b.ndim)
+
+
+def gathering_product(a: Any, b: Any) -> Any:
+    """`a @ b` for one row `a`. If that is mostly zeros, it reads only the rows of `b` that count."""
+    places = (a != 0).ravel().nonzero()[0]
+    if 16 * len(places) > a.size:
+        return a @ b
+    return a.take(places, -1) @ b.take(places, -2)
 
 
 def _strided_slice(attributes: Attributes) -> Op:
@@ -70,11 +84,12 @@ def _strided_slice(attributes: Attributes) -> Op:
 def _split(attributes: Attributes) -> Op:
     count = attributes["num_split"].i
 
-    def split(axis: Any, x: Any) -> list[Any]:
-        size, before = x.shape[axis] // count, (slice(None),) * (axis % x.ndim)
-        return [x[(*before, slice(i * size, (i + 1) * size))] for i in range(count)]
+    @functools.cache
+    def pieces(axis: int, shape: tuple[int, ...]) -> list[Any]:
+        size, before = shape[axis] // count, (slice(None),) * (axis % len(shape))
+        return [(*before, slice(i * size, (i + 1) * size)) for i in range(count)]
 
-    return split
+    return lambda axis, x: [x[piece] for piece in pieces(axis, x.shape)]
 
 
 def _split_by_sizes(x: Any, sizes: tuple[int, ...], axis: int) -> Any:
@@ -217,6 +232,7 @@ _CONFIGURED: dict[str, Callable[[Attributes], Op]] = {
 }
 
 PASS_THROUGH = frozenset({"EnsureShape", "Identity", "ReadVariableOp", "Snapshot", "StopGradient"})
+PRODUCTS = (np.ndarray.dot, np.matmul)
 SEVERAL_OUTPUTS = frozenset({"Split", "SplitV", "Unpack"})
 TAKES_A_ZERO = frozenset({"Relu"})
 """Ops whose function takes 0 as a further argument."""

@@ -17,7 +17,7 @@ class Batches(NamedTuple):
     """The input of one compiled call: k batches."""
 
     data: Sequence[Any]
-    """The leaves of the store's `signature`, each [k, ...]."""
+    """The leaves of the store's `signature`, each [k, ...]: arrays, or sparse `Entries`."""
     weights: Any = None
     """Importance weights, [k, B]."""
     keys: Any = None

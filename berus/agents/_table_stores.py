@@ -12,6 +12,7 @@ from berus._layout import Layout
 from berus.agents._experience import Queued, Replayed
 from berus.agents._store import Batches, ReplayFactory, Store
 from berus.replay import Replay, Table
+from berus.replay._sparse import Entries
 
 _FUSED_BYTES = 8 * 2**20
 _LEAST_PRIORITY = 1e-6
@@ -35,6 +36,7 @@ class ReplayStore(Store):
         )
         self.signature = table.signature
         self.fused = fused_updates(plan)
+        self._table, self._batch_bytes = table.name, _batch_bytes(plan)
         self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
@@ -59,25 +61,34 @@ class ReplayStore(Store):
                 return False
             self.started_at = steps - 1
         earned = (steps - self.started_at) * self._rate.numerator
-        return earned >= (self.calls + 1) * self.fused * self._rate.denominator
+        owed = earned // (self.fused * self._rate.denominator) - self.calls
+        return owed > 0 and owed >= self._calls_at_once()
 
     def draw(self) -> Batches:
         config = self._config
-        shape = (self.fused, config.batch_size)
-        info, data = self.replay.sample(math.prod(shape))
-        self.calls += 1
+        calls = self._calls_at_once()
+        shape = (calls * self.fused, config.batch_size)
+        info, data = self.replay._sample_sparse(math.prod(shape), self._table)
+        self.calls += calls
         weights = None
         if config.priority_exponent:
             probabilities = info.probability.reshape(shape)
             weights = importance_weights(probabilities, config.importance_exponent)
-        leaves = [leaf.reshape(*shape, *leaf.shape[1:]) for leaf in tree.flatten(data)]
-        return Batches(leaves, weights, info.key)
+        return Batches([_in_batches(leaf, shape) for leaf in tree.flatten(data)], weights, info.key)
 
     def reprioritize(self, batches: Batches, priorities: Any) -> None:
         if self._config.priority_exponent and priorities is not None:
             priorities = np.maximum(priorities, _LEAST_PRIORITY)
             self.replay.update_priorities(batches.keys, priorities)
             self.highest_priority = max(self.highest_priority, float(priorities.max()))
+
+    def _calls_at_once(self) -> int:
+        """Sparse batches are small, so more of them fit under the limit that `fused` kept to."""
+        most = self._config.fused_updates // self.fused
+        if most == 1:
+            return 1
+        call_bytes = self.fused * self._batch_bytes * self.replay._sparse_share(self._table)
+        return max(1, min(most, int(_FUSED_BYTES // call_bytes)))
 
     def _rater(self, plan: Replayed) -> Callable[[Any], float]:
         if plan.priorities is None:
@@ -117,9 +128,19 @@ class QueueStore(Store):
 
 
 def fused_updates(plan: Replayed) -> int:
-    """The updates in one compiled call."""
-    most = _FUSED_BYTES // (plan.config.batch_size * Layout.of_spec(plan.signature).nbytes)
-    return max(1, min(plan.config.fused_updates, most))
+    """The updates in one compiled call, if its batches are dense."""
+    return max(1, min(plan.config.fused_updates, _FUSED_BYTES // _batch_bytes(plan)))
+
+
+def _batch_bytes(plan: Replayed) -> int:
+    return plan.config.batch_size * Layout.of_spec(plan.signature).nbytes
+
+
+def _in_batches(leaf: Any, shape: tuple[int, int]) -> Any:
+    if isinstance(leaf, Entries):
+        places, values = _in_batches(leaf.places, shape), _in_batches(leaf.values, shape)
+        return Entries(places, values, leaf.row_shape)
+    return leaf.reshape(*shape, *leaf.shape[1:])
 
 
 def importance_weights(probabilities: Any, exponent: float) -> Any:

@@ -15,6 +15,7 @@ from berus.agents._trace import Trace
 from berus.types import NestedArray, NestedSpec
 
 _FLOAT = ArraySpec((), np.dtype(np.float32))
+_NO_STEPS = np.float32(0)
 
 
 class TracedPolicy(InferencePolicy):
@@ -31,11 +32,19 @@ class TracedPolicy(InferencePolicy):
         self._reward = [np.zeros(leaf.shape, leaf.dtype) for leaf in reward]
         self._observation = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, observation))
         self._dtypes = [leaf.dtype for leaf in self._observation.leaves]
-        self._state = [np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(state)]
+        spec = self._observation.spec
+        self._plain_array = (spec.shape, spec.dtype) if isinstance(spec, ArraySpec) else None
+        self._state: Sequence[Any] = [
+            np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(state)
+        ]
         self._state_paths = [path for path, _ in named_leaves(state)]
         self._reads_reward = bool(reward) and act.reads(len(tree.flatten(act.input_spec)) - 1)
+        self._reads_steps = act.reads(len(self._observation.leaves) + len(self._state))
         action, _, extras = act.output_spec
-        self._actions = len(tree.flatten(action))
+        actions = len(tree.flatten(action))
+        kept = actions + len(self._state)
+        self._parts = slice(actions), slice(actions, kept), slice(kept, None)
+        self._no_extras = extras
         self._unpack_action, self._unpack_extras = unpacker(action), unpacker(extras)
         self._extras: Sequence[Any] = ()
 
@@ -85,21 +94,23 @@ class TracedPolicy(InferencePolicy):
         return self._act.on_numpy
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        idle = [i for i, x in enumerate(observations) if x is None] if len(observations) > 1 else ()
+        if len(observations) == 1:
+            return (self._unpack_action([leaf[0] for leaf in self._decide(observations, steps)]),)
+        idle = [index for index, x in enumerate(observations) if x is None]
+        stand_in = next(x for x in observations if x is not None)
+        before = [*self._state, *self._extras]
+        actions = self._decide([stand_in if x is None else x for x in observations], steps)
         if idle:
-            stand_in = next(x for x in observations if x is not None)
-            observations = [stand_in if x is None else x for x in observations]
-        inputs = self._batch(observations)
-        outputs = self._act([*inputs, *self._state, np.float32(steps), *self._reward])
-        actions, kept = outputs[: self._actions], list(outputs[self._actions :])
-        if idle:
-            for place, old in enumerate([*self._state, *self._extras]):
+            kept = [*self._state, *self._extras]
+            for place, old in enumerate(before):
                 kept[place] = _with_entry(kept[place], idle, old[idle])
-        self._state, self._extras = kept[: len(self._state)], kept[len(self._state) :]
+            self._state, self._extras = kept[: len(self._state)], kept[len(self._state) :]
         unpack = self._unpack_action
         return [unpack([leaf[i] for leaf in actions]) for i in range(len(observations))]
 
     def extras(self, index: int) -> NestedArray:
+        if not self._extras:
+            return self._no_extras
         return self._unpack_extras([leaf[index] for leaf in self._extras])
 
     def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
@@ -113,7 +124,19 @@ class TracedPolicy(InferencePolicy):
             pairs = zip(self._state, self._start([]), strict=True)
             self._state = [_with_entry(leaf, index, first[0]) for leaf, first in pairs]
 
+    def _decide(self, observations: Sequence[NestedArray], steps: int) -> Sequence[Any]:
+        """The leaves of a batch of actions. It keeps the new state and extras."""
+        clock = np.float32(steps) if self._reads_steps else _NO_STEPS
+        outputs = self._act([*self._batch(observations), *self._state, clock, *self._reward])
+        actions, state, extras = self._parts
+        self._state, self._extras = outputs[state], outputs[extras]
+        return outputs[actions]
+
     def _batch(self, observations: Sequence[NestedArray]) -> list[Any]:
+        first = observations[0]
+        alone = len(observations) == 1 and type(first) is np.ndarray
+        if alone and (first.shape, first.dtype) == self._plain_array:
+            return [first[None].copy()]
         try:
             leaves = zip(*map(self._observation.pack, observations), strict=True)
             return list(map(np.array, leaves, self._dtypes))
@@ -123,6 +146,7 @@ class TracedPolicy(InferencePolicy):
     def _set_state(self, index: int, name: str, value: Any) -> None:
         """Changes one leaf of a state that is a dict."""
         place = self._state_paths.index(f"[{name!r}]")
+        self._state = list(self._state)
         self._state[place] = _with_entry(self._state[place], index, value)
 
 

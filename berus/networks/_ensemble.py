@@ -29,7 +29,7 @@ class StackedMLP(snt.Module):
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
         self._initialize(inputs.shape[-1])
-        x = tf.matmul(inputs[None], self.weights[0]) + self.biases[0]
+        x = tf.matmul(tf.expand_dims(inputs, 0), self.weights[0]) + self.biases[0]
         for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
             x = tf.matmul(tf.nn.relu(x), weight) + bias
         return x

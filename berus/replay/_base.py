@@ -172,6 +172,14 @@ class Replay(Destination):
     @abc.abstractmethod
     def _names(self) -> Collection[str]: ...
 
+    def _sample_sparse(self, count: int, table: str) -> Sample | PaddedSample:
+        """A sample in which any leaf that is stored sparse is left as `Entries`."""
+        return self._sample(count, table)
+
+    def _sparse_share(self, table: str) -> float:
+        """The size of such a sample, as a share of a plain one. The table must have an item."""
+        return 1.0
+
     def _name(self, table: str | None) -> str:
         names = self._names()
         if table is None:

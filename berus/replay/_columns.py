@@ -30,13 +30,14 @@ class Columns:
         self._blank = [
             None if column.layout.leaves else column.layout.unpack(()) for column in layout.columns
         ]
-        self._readers: dict[int, Reader] = {}
+        self._readers: dict[bool, dict[int, Reader]] = {False: {}, True: {}}
         columns_of: dict[Pool, int] = collections.Counter()
         for index, column in enumerate(layout.columns):
             if column.layout.leaves:
                 pool = pool_for(column.layout)
                 columns_of[pool] += 1
-                self._readers[index] = pool.reader(column.layout)
+                for sparse, readers in self._readers.items():
+                    readers[index] = pool.reader(column.layout, sparse)
                 if column.stacked:
                     self._stacked.append((index, pool, []))
                 else:
@@ -44,6 +45,7 @@ class Columns:
         self._columns_of = list(columns_of.items())
         for pool in columns_of:
             pool.users.append(functools.partial(self._rows_in, pool))
+        self._row_bytes = max(sum(column.layout.nbytes for column in layout.columns), 1)
         self._width = len(self._plain)
         self._rows = np.zeros((capacity, max(self._width, 1)), np.intp)
         self._row_cells = cells(self._rows)
@@ -72,21 +74,25 @@ class Columns:
     def drop(self, slot: int) -> None:
         self._held_cells[slot] = False
 
-    def read(self, slots: Slots) -> tuple[NestedArray, NDArray[np.bool_] | None]:
+    def read(self, slots: Slots, sparse: bool) -> tuple[NestedArray, NDArray[np.bool_] | None]:
         """The batch, and the mask of its first field whose length is not fixed, if there is one."""
-        parts, mask = self._blank.copy(), None
+        parts, mask, readers = self._blank.copy(), None, self._readers[sparse]
         by_column = self._rows.take(slots, 0).T.copy()
         for position, (index, _) in enumerate(self._plain):
-            parts[index] = self._readers[index](by_column[position], 0)
+            parts[index] = readers[index](by_column[position], 0)
         for index, _, runs in self._stacked:
             joined, lengths = _join([runs[slot] for slot in slots.tolist()])
             real = np.arange(lengths.max()) < lengths[:, None]
             rows = np.full(real.shape, PADDING_ROW, np.intp)
             rows[real] = joined
-            parts[index] = self._readers[index](rows, 0)
+            parts[index] = readers[index](rows, 0)
             if mask is None and self.layout.columns[index].ragged:
                 mask = real
         return self.layout.rebuild(parts), mask
+
+    def sparse_share(self) -> float:
+        """The bytes of a row of every column when read sparse, over those when read dense."""
+        return sum(count * pool.row_bytes() for pool, count in self._columns_of) / self._row_bytes
 
     def save(self, slots: Slots, renumber: Mapping[Pool, Rows]) -> dict[str, Any]:
         saved = {}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from berus._config import Count, Natural, checked
-from berus._files import PathLike, Selected, numbered
+from berus._files import PathLike, numbered
 from berus._layout import ArraySpec, Layout
 from berus.replay._base import (
     DEFAULT_TIMEOUT,
@@ -81,10 +81,7 @@ class EmbeddedReplay(Replay):
             renumber = {pool: rows.cumsum() - 1 for pool, rows in used.items()}
             tables = [table.save(renumber) for table in self._tables.values()]
             arrays = {
-                "pools": numbered(
-                    numbered(Selected(array, np.flatnonzero(rows)) for array in pool.arrays)
-                    for pool, rows in used.items()
-                ),
+                "pools": numbered(pool.save(np.flatnonzero(rows)) for pool, rows in used.items()),
                 "tables": numbered(arrays for _, arrays in tables),
             }
             state = {"tables": dict(zip(self._tables, (state for state, _ in tables), strict=True))}
@@ -95,7 +92,7 @@ class EmbeddedReplay(Replay):
     def _load(self, snapshot: Snapshot) -> None:
         layouts, state, arrays = snapshot
         for leaves in arrays.get("pools", {}).values():
-            pool = Pool(list(leaves.values()))
+            pool = Pool.load(leaves)
             self._pools[pool.leaves] = pool
         for number, (name, table_state) in enumerate(state["tables"].items()):
             if (layout := layouts[name]) is not None:
@@ -137,17 +134,23 @@ class EmbeddedReplay(Replay):
             if self._waiters:
                 self._changed.notify_all()
 
-    def _sample(self, count: int, table: str) -> Sample | PaddedSample:
+    def _sample(self, count: int, table: str, sparse: bool = False) -> Sample | PaddedSample:
         source = self._tables[table]
         limiter = source.limiter
         with self._lock:
             if not limiter.can_sample(count) and not self._wait(lambda: limiter.can_sample(count)):
                 raise TimeoutError(limiter.why_no_batch(table, count))
-            sample = source.sample(count)
+            sample = source.sample(count, sparse)
             if source.line or self._waiters:
                 source.admit()
                 self._changed.notify_all()
         return sample
+
+    def _sample_sparse(self, count: int, table: str) -> Sample | PaddedSample:
+        return self._sample(count, table, sparse=True)
+
+    def _sparse_share(self, table: str) -> float:
+        return self._tables[table].columns.sparse_share()
 
     def _can_sample(self, count: int, table: str) -> bool:
         return self._tables[table].limiter.can_sample(count)

@@ -79,7 +79,7 @@ class EmbeddedTable:
         while self.line and self.limiter.room():
             self.insert(*self.line.popleft())
 
-    def sample(self, count: int) -> Sample | PaddedSample:
+    def sample(self, count: int, sparse: bool) -> Sample | PaddedSample:
         if self.limiter.max_times_sampled:
             slots, info = self._draw_one_by_one(count)
         else:
@@ -89,7 +89,7 @@ class EmbeddedTable:
             keys, priorities = self._keys.take(slots), self._priorities.take(slots)
             info = tuple.__new__(SampleInfo, (keys, probabilities, sizes, priorities))
         self.limiter.samples += count
-        data, mask = self.columns.read(slots)
+        data, mask = self.columns.read(slots, sparse)
         return (
             tuple.__new__(Sample, (info, data)) if mask is None else PaddedSample(info, data, mask)
         )

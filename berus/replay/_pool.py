@@ -1,15 +1,17 @@
 """Where embedded tables keep their values."""
 
 from array import array as compact_list
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from berus._files import Selected, numbered
 from berus._layout import ArraySpec, Layout, is_nest
 from berus.replay._items import Ref
 from berus.replay._selectors import cells
+from berus.replay._sparse import SparseRows
 from berus.types import NestedArray
 
 Rows = NDArray[np.integer[Any]]
@@ -29,22 +31,41 @@ class Pool:
     share spare, so the cost of that is constant per value stored.
     """
 
-    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, arrays: Sequence[Any]) -> None:
         """Takes over one array per leaf. Each must own its memory and start with a row of zeros."""
         self.arrays = list(arrays)
-        self.leaves = tuple(ArraySpec.like(array).unstacked() for array in arrays)
+        self.leaves = tuple(ArraySpec(array.shape[1:], array.dtype) for array in arrays)
         self.free = compact_list("I")
         self.users: list[Callable[[], Iterable[Rows]]] = []
         self._only = arrays[0] if len(arrays) == 1 else None
-        self._times_freed = np.zeros(len(arrays[0]), np.uint32)
+        self._times_freed = np.zeros(arrays[0].shape[0], np.uint32)
         self._stamps = cells(self._times_freed)
-        row_bytes = sum(array[0].nbytes for array in arrays)
+        row_bytes = Layout.of_spec(self.leaves).nbytes
         self._spare_share = 1 / 40 if row_bytes >= _LARGE_ROW_BYTES else 1 / 20
         self._least_spare = min(_SPARE_BYTES // max(row_bytes, 1), 4096)
 
     @classmethod
     def empty(cls, layout: Layout) -> "Pool":
-        return cls([np.zeros((1, *leaf.shape), leaf.dtype) for leaf in layout.leaves])
+        def zeros(leaf: ArraySpec) -> Any:
+            sparse = SparseRows.suit(leaf)
+            return SparseRows.of_zeros(leaf) if sparse else np.zeros((1, *leaf.shape), leaf.dtype)
+
+        return cls(list(map(zeros, layout.leaves)))
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> "Pool":
+        return cls([SparseRows.load(x) if isinstance(x, Mapping) else x for x in saved.values()])
+
+    def save(self, rows: Rows) -> dict[str, Any]:
+        return numbered(
+            array.save(rows) if isinstance(array, SparseRows) else Selected(array, rows)
+            for array in self.arrays
+        )
+
+    def row_bytes(self) -> int:
+        """What a row takes as it is stored now."""
+        held = (x.held() if isinstance(x, SparseRows) else [x] for x in self.arrays)
+        return sum(array.strides[0] for arrays in held for array in arrays)
 
     def store(self, ref: Ref) -> int:
         """The row that holds `ref`, taking a free one if none does."""
@@ -60,11 +81,18 @@ class Pool:
         ref.stamp = self._stamps[row]
         return row
 
-    def reader(self, layout: Layout) -> Reader:
-        """A function from row numbers to copies of those rows, in the structure of `layout`."""
+    def reader(self, layout: Layout, sparse: bool) -> Reader:
+        """A function from row numbers to copies of those rows, in the structure of `layout`.
+
+        With `sparse`, a leaf that is stored as `Entries` is read as such.
+        """
+        takes: list[Reader] = [
+            array.take_entries if sparse and isinstance(array, SparseRows) else array.take
+            for array in self.arrays
+        ]
         if not is_nest(layout.spec):
-            return self.arrays[0].take
-        return lambda rows, axis: layout.unpack([array.take(rows, axis) for array in self.arrays])
+            return takes[0]
+        return lambda rows, axis: layout.unpack([take(rows, axis) for take in takes])
 
     def in_use(self) -> NDArray[np.bool_]:
         used = np.zeros(len(self._times_freed), bool)

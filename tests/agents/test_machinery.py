@@ -154,7 +154,7 @@ def test_gradients_are_computed_apart_from_being_applied():
 def test_a_non_finite_loss_stops_the_run(play, corridor):
     environment = corridor(prize=1e30)
     agent = make_agent("dqn", berus.make_environment_spec(environment), {"epsilon": 1})
-    with pytest.raises(FloatingPointError, match=r"'loss' became (inf|nan) by update 32"):
+    with pytest.raises(FloatingPointError, match=r"'loss' became (inf|nan) by update 64"):
         play(agent, environment, 100)
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from berus import losses
+from berus._config import Count
 from berus.agents._definition import Loss, Tensor
 from berus.agents._experience import ReplayConfig, Replayed
 from berus.agents._exploration import legal_actions
@@ -15,6 +16,7 @@ from berus.types import Transition
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNConfig(QConfig, ReplayConfig):
+    fused_updates: Count = 64
     double: bool = False
     """The online network picks the next action, and the target network values it."""
 

@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PEERS ?= .venv-peers
 
-.PHONY: demo test lint install lock
+.PHONY: demo test lint bench install lock
 
 demo: install
 	$(BIN)/berus bsuite dqn catch/0 catch_noise/0 catch_scale/0 --out runs/dqn
@@ -16,12 +17,21 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: install $(PEERS)/.installed
+	$(PEERS)/bin/python benchmarks/replay_speed.py cpprb; replay=$$?; \
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(ARGS) && exit $$replay
+
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt pyproject.toml
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $< --editable .
 	touch $@
 
 # Needs uv. Add ARGS=--upgrade to move to newer versions.

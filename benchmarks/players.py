@@ -35,11 +35,17 @@ def from_berus(name: str, task: str, seed: int, config: Any, replay: str = "embe
     environment = berus.environments.load(task, seed=seed)
     spec = berus.make_environment_spec(environment)
     agent = berus.agents.make_agent(name, spec, config, seed=seed, replay=replay)
-    loop = berus.EnvironmentLoop(environment, agent, logger=berus.loggers.NoOpLogger())
 
     def play() -> tuple[int, float]:
-        result = loop.run_episode()
-        return result["episode_length"], result["episode_return"]
+        timestep, length, total = environment.reset(), 0, 0.0
+        agent.observe_first(timestep)
+        while not timestep.last():
+            action = agent.select_action(timestep.observation)
+            timestep = environment.step(action)
+            agent.observe(action, timestep)
+            agent.update()
+            length, total = length + 1, total + timestep.reward
+        return length, total
 
     return by_episodes(play)
 

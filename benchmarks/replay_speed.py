@@ -1,7 +1,9 @@
 """Times adders and the embedded table against cpprb and against a plain Reverb writer.
 
-Needs `pip install cpprb` and the `reverb` extra. Berus and its peer take short turns, and each
-figure is the median over those turns, so a busy machine slows both alike.
+    python benchmarks/replay_speed.py [cpprb] [reverb]
+
+The first part needs cpprb, and `make bench` runs it; the second needs the `reverb` extra. Berus and
+its peer take short turns, and each figure is the median over them, so a slow spell falls on both.
 """
 
 import collections
@@ -12,7 +14,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import cpprb
 import dm_env
 import numpy as np
 
@@ -109,6 +110,8 @@ def against_reverb() -> Iterator[Race]:
 
 def against_cpprb(sampler: str) -> Iterator[Race]:
     """Both tables are full, so every add evicts an item."""
+    import cpprb
+
     shape = {"shape": OBSERVATION.shape}
     fields = {"obs": shape, "act": {"dtype": np.int32}, "rew": {}, "done": {}, "next_obs": shape}
     if sampler == "uniform":
@@ -165,9 +168,11 @@ def run(race: Race) -> bool:
 
 def main() -> int:
     print(f"{'steps or batches a second':36}{'berus':>10}{'peer':>10}{'ratio':>8}{'target':>8}")
-    races = itertools.chain(
-        against_cpprb("uniform"), against_cpprb("prioritized"), against_reverb()
-    )
+    parts = {
+        "cpprb": itertools.chain(against_cpprb("uniform"), against_cpprb("prioritized")),
+        "reverb": against_reverb(),
+    }
+    races = (race for name in sys.argv[1:] or parts for race in parts[name])
     return int(not all([run(race) for race in races]))  # noqa: C419 (a miss must not stop the rest)
 
 

@@ -77,7 +77,7 @@ RACES = {
     "dqn-deep_sea": Race("dqn", "bsuite:deep_sea/20", 400, 200, {("berus", "berus-dense"): 4}),
     "actor_critic_rnn": Race("actor_critic_rnn", CATCH, 90, 576, against_bsuite(10, 3)),
     "boot_dqn": Race("boot_dqn", CATCH, 144, 144, against_bsuite(2.5, 2.5)),
-    "sac": Race("sac", "gym:Pendulum-v1", 1200, 400, {("berus", "sb3"): 2}, {"sb3": SAC_AS_OURS}),
+    "sac": Race("sac", "gym:Pendulum-v1", 1200, 600, {("berus", "sb3"): 2}, {"sb3": SAC_AS_OURS}),
     "ppo": Race(
         "ppo", "gym:CartPole-v1", 2048, 2048, {("berus", "sb3"): 4}, {"berus": PPO_AS_THEIRS}
     ),

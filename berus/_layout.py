@@ -180,6 +180,9 @@ def unpacker(like: Any) -> Callable[[Leaves], Any]:
     if not is_nest(like):
         return lambda leaves: leaves[0]
     rebuild = rebuilder(like)
+    if not any(is_nest(like[key]) for key in keys_of(like)):
+        size = len(like)
+        return lambda leaves: rebuild(leaves[:size])
     parts, start = [], 0
     for key in keys_of(like):
         stop = start + len(tree.flatten(like[key]))
@@ -276,15 +279,18 @@ def sketch(value: Any) -> str:
 def _packer(spec: NestedSpec) -> Callable[[NestedArray], Leaves]:
     if not is_nest(spec):
         return _array_packer(spec) if spec.shape else _scalar_packer(spec)
-    parts = [(label(spec, key), _packer(spec[key])) for key in keys_of(spec)]
+    parts = [(key, _packer(spec[key])) for key in keys_of(spec)]
+    kind, names = type(spec), spec.keys() if isinstance(spec, Mapping) else None
 
     def pack(value: NestedArray) -> Leaves:
+        if type(value) is not kind or len(value) != len(parts) or (names and value.keys() != names):
+            value = dict(zip(keys_of(spec), children(value, spec), strict=True))
         leaves: list[Any] = []
-        for (name, pack_part), part in zip(parts, children(value, spec), strict=True):
+        for key, pack_part in parts:
             try:
-                leaves += pack_part(part)
+                leaves += pack_part(value[key])
             except Mismatch as error:
-                raise error.within(name) from None
+                raise error.within(label(spec, key)) from None
         return leaves
 
     return pack

@@ -17,6 +17,12 @@ def descend(optimizer: Any, gradients: Sequence[Tensor], variables: Sequence[Any
         optimizer.apply(list(gradients), list(variables))
 
 
+def norm(tensors: Sequence[Tensor]) -> Tensor:
+    """Of all their numbers together. XLA vectorises a product, but sums one number at a time."""
+    rows = [tf.reshape(tf.cast(tensor, tf.float32), [1, -1]) for tensor in tensors]
+    return tf.sqrt(sum((tf.matmul(row, tf.transpose(row))[0, 0] for row in rows), tf.zeros([])))
+
+
 def _adam(adam: Any, gradients: Sequence[Tensor], variables: Sequence[Any]) -> None:
     """Several times as fast as Sonnet's under XLA, which vectorises only a flat loop well.
 

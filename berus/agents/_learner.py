@@ -13,7 +13,7 @@ from berus._layout import unpacker
 from berus.agents import _gathering, _variables
 from berus.agents._compiled import Compiled
 from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor, Update
-from berus.agents._descent import descend
+from berus.agents._descent import descend, norm
 from berus.agents._store import Store
 from berus.agents._table_stores import ReplayStore
 from berus.agents._weights import Groups
@@ -106,13 +106,13 @@ class CompiledLearner:
 
     def _checked(self, outputs: Sequence[Any]) -> Progress:
         summary, *rest = outputs
-        *means, weights_total = summary.tolist()
+        *means, weights_norm = summary.tolist()
         metrics = dict(zip(self._names, means, strict=True))
         for objective in self.objectives:
             if not math.isfinite(metrics.get(objective.name, 0)):
                 raise self._diverged(f"The loss {objective.name!r}", metrics[objective.name])
-        if math.isnan(weights_total):  # A clip can hide it from the loss.
-            raise self._diverged("A variable of the policy", weights_total)
+        if math.isnan(weights_norm):  # A clip can hide it from the loss.
+            raise self._diverged("A variable of the policy", weights_norm)
         priorities = rest.pop() if len(rest) > len(self._published) else None
         return Progress(metrics, priorities, rest)
 
@@ -143,7 +143,8 @@ class CompiledLearner:
 
     def apply(self, objective: Objective, gradients: list[Tensor]) -> None:
         if objective.max_gradient_norm is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm)
+            length = tf.cast(norm(gradients), gradients[0].dtype)
+            gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm, length)
         descend(objective.optimizer, gradients, objective.variables)
 
     def _diverged(self, what: str, value: float) -> FloatingPointError:
@@ -190,8 +191,7 @@ class CompiledLearner:
         self._names = sorted(metrics)
         means = [_mean(metrics[name]) for name in self._names]
         values = [tf.identity(variable) for variable in variables]
-        total = sum((_mean(value) for value in values), tf.zeros([]))
-        return [tf.stack([*means, total]), *values]
+        return [tf.stack([*means, norm(values)]), *values]
 
     def _compute(self, *tensors: Tensor) -> list[Tensor]:
         self._count.assign_add(1)

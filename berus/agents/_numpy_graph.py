@@ -122,7 +122,7 @@ class NumpyGraph:
                 return self._add(lambda x: np.full(shape, x), [source])
             return self._add(np.ndarray.squeeze, [source]) if lone and value.size == 1 else source
 
-        # Nearly as quick is one number with no axes, beside an array of its dtype and the full shape.
+        # Nearly as quick is a number with no axes beside a full array of the same dtype.
         values = [self._values[source] for source in sources]
         lone = math.prod(shape) > 1 and any(x.shape == shape for x in values)
         lone &= all(x.dtype == values[0].dtype and x.ndim for x in values)

@@ -32,7 +32,7 @@ def _arg_reduction(method: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
         dtype = _dtype(attributes["output_type"])
         find = getattr(np.ndarray, method)
-        return find if dtype == np.intp else lambda x, axis: find(x, axis).astype(dtype)  # type: ignore[no-any-return]
+        return find if dtype == np.intp else lambda x, axis: find(x, axis).astype(dtype)
 
     return make
 
@@ -55,7 +55,7 @@ def worth_gathering(a: Any, b: Any) -> bool:
 
 
 def gathering_product(a: Any, b: Any) -> Any:
-    """`a @ b` for one row `a`. If that is mostly zeros, it reads only the rows of `b` that count."""
+    """`a @ b` for one row `a`. If that is mostly zeros, it skips their rows of `b`."""
     places = (a != 0).ravel().nonzero()[0]
     if 16 * len(places) > a.size:
         return a @ b

@@ -10,7 +10,10 @@ from berus._files import PathLike
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "dirs", nargs="+", metavar="DIR", help="a run's folder, or a folder of runs"
+        "dirs",
+        nargs="+",
+        metavar="DIR",
+        help="a run's folder, a folder of runs, or results that come with berus, such as berus:dqn",
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
     parser.add_argument("--html", metavar="FILE", help="write one self-contained page")

@@ -172,7 +172,7 @@ class Replay(Destination):
     @abc.abstractmethod
     def _names(self) -> Collection[str]: ...
 
-    def _sample_sparse(self, count: int, table: str) -> Sample | PaddedSample:
+    def _sample_sparse(self, count: int, table: str) -> Any:
         """A sample in which any leaf that is stored sparse is left as `Entries`."""
         return self._sample(count, table)
 

@@ -14,6 +14,8 @@ from berus.replay._items import ItemLayout
 from berus.replay._reverb_connection import Connection
 
 _INFO = len(SampleInfo._fields)
+_PIECE = 32
+"""Each item is many small allocations. Joined this many at a time, they stay in the cache."""
 
 Flat = list[Any]
 """The arrays of `SampleInfo`, then those of the data: for one item, or for a batch."""
@@ -74,14 +76,16 @@ class Sampler:
                 self._table,
                 dtypes=tuple(tf.as_dtype(leaf.dtype) for leaf in self._leaves),
                 shapes=tuple(tf.TensorShape(leaf.shape) for leaf in self._leaves),
-                max_in_flight_samples_per_worker=count,
+                max_in_flight_samples_per_worker=min(count, 2 * _PIECE),
                 num_workers_per_iterator=1,
                 rate_limiter_timeout_ms=200,
                 max_samples=count,
             )
             options = tf.data.Options()
             options.autotune.enabled = False  # It would start a thread for every batch.
-            dataset = dataset if self._layout.ragged else dataset.batch(count)
+            if not self._layout.ragged:
+                pieces = count >= 8 * _PIECE
+                dataset = dataset.batch(_PIECE).rebatch(count) if pieces else dataset.batch(count)
             self._datasets[count] = dataset.with_options(options)
         return self._datasets[count]
 

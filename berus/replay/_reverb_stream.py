@@ -54,6 +54,7 @@ class Stream:
         self._plans: dict[ItemLayout, tuple[list[tuple[int, bool, _Group]], list[bool]]] = {}
         self._columns = 0
         self._episode = object()
+        self._begun = False
 
     def send(self, table: str, priority: float, layout: ItemLayout, fields: Fields) -> None:
         plan, squeeze = self._plans.get(layout) or self._plan(layout)
@@ -88,7 +89,9 @@ class Stream:
     def end_episode(self) -> None:
         """Lets the server forget the cells that no item refers to. Nothing may be pending."""
         self._episode = object()
-        self.writer.end_episode(timeout_ms=1000)
+        if self._begun:
+            self.writer.end_episode(timeout_ms=1000)
+            self._begun = False
 
     def _reusable(self, refs: Sequence[Ref], group: _Group) -> list[_Place]:
         """The places of the first few `refs`, as far as they need not be appended again.
@@ -111,6 +114,7 @@ class Stream:
         values: list[Any] = [None] * self._columns
         for place, ref in row:
             values[place.group.span] = map(np.asarray, ref.leaves, place.group.dtypes)
+        self._begun = True
         cells = self._core.Append(values)
         for place, _ in row:
             place.cells = cells[place.group.span]

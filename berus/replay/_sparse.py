@@ -35,7 +35,7 @@ class Entries:
 
 
 class SparseRows:
-    """What a pool needs of an array. It keeps `Entries` until a row has too many, and then an array.
+    """What a pool needs of an array. It keeps `Entries` until a row has too many.
 
     The choice rests on the data alone, and every bit comes back as it went in.
     """
@@ -48,12 +48,12 @@ class SparseRows:
 
     @staticmethod
     def suit(leaf: ArraySpec) -> bool:
-        return math.prod(leaf.shape) >= LEAST_SIZE and leaf.dtype.itemsize <= 8  # type: ignore[arg-type]
+        return math.prod(leaf.shape) >= LEAST_SIZE and leaf.dtype.itemsize <= 8
 
     @classmethod
     def of_zeros(cls, leaf: ArraySpec) -> "SparseRows":
         """One row."""
-        return cls(Entries(np.zeros((1, 1), np.int32), np.zeros((1, 1), leaf.dtype), leaf.shape))  # type: ignore[arg-type]
+        return cls(Entries(np.zeros((1, 1), np.int32), np.zeros((1, 1), leaf.dtype), leaf.shape))
 
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> "SparseRows":

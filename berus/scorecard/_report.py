@@ -23,7 +23,10 @@ _FIGURE_FORMATS = ("pdf", "svg", "png")
 
 
 def report(*dirs: PathLike) -> "Report":
-    """Scores the bsuite results in `dirs`, each a run's folder or a folder of runs."""
+    """Scores the bsuite results in `dirs`, each a run's folder or a folder of runs.
+
+    A name such as "berus:dqn" stands for results that come with berus.
+    """
     return Report(load_runs(dirs))
 
 

@@ -16,6 +16,7 @@ from berus.scorecard._catalogue import ALL_IDS, CATEGORIES, EXPERIMENTS, Experim
 from berus.scorecard._record import RECORD_NAME, RunRecord
 from berus.scorecard._results import is_results_name, read_folder
 from berus.scorecard._scoring import Histories, History, episodes_run, is_finished, score
+from berus.scorecard._shipped import is_shipped, unpacked
 
 MAX_DEPTH = 3
 """How many levels of subfolders are searched for runs."""
@@ -129,10 +130,11 @@ def load_runs(dirs: Sequence[PathLike]) -> list[Run]:
     if not dirs:
         raise UsageError("Name at least one folder of bsuite results.")
     try:
-        found = {os.fspath(top): _run_folders(os.fspath(top)) for top in dirs}
+        tops = [os.fspath(top) for top in dirs]
+        found = {top: [top] if is_shipped(top) else _run_folders(top) for top in tops}
         shards: dict[object, dict[str, RunRecord | None]] = {}
         for folder in _each_once(folder for folders in found.values() for folder in folders):
-            record = _read_record(Path(folder))
+            record = None if is_shipped(folder) else _read_record(Path(folder))
             key = (record.seed, *recipe(record).values()) if record and record.sharded else folder
             shards.setdefault(key, {})[folder] = record
         return [_load(records, found) for records in shards.values()]
@@ -158,6 +160,8 @@ def _each_once(folders: Iterable[str]) -> list[str]:
 
 def _load(records: Mapping[str, RunRecord | None], found: Mapping[str, list[str]]) -> Run:
     folders = list(records)
+    if is_shipped(name := folders[0]):
+        return _load_shipped(name)
     histories: dict[str, History] = {}
     for folder in folders:
         for bsuite_id, history in read_folder(Path(folder)).items():
@@ -165,6 +169,13 @@ def _load(records: Mapping[str, RunRecord | None], found: Mapping[str, list[str]
     # Shards that are all that a folder holds take its name.
     parents = [top for top, inside in found.items() if len(folders) > 1 and inside == folders]
     return Run((parents or folders)[0], tuple(folders), records[folders[0]], histories)
+
+
+def _load_shipped(name: str) -> Run:
+    """Its agent takes the name too, so that it never counts as a seed of the user's own run."""
+    with unpacked(name) as folder:
+        record, histories = RunRecord.read(folder), read_folder(folder)
+    return Run(name, (name,), record and dataclasses.replace(record, agent=name), histories)
 
 
 def _run_folders(top: str) -> list[str]:

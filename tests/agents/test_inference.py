@@ -146,3 +146,22 @@ def test_noise_comes_from_the_given_generator_on_either_route(last):
         uniform, normal = inference([np.zeros((2, 6), np.float32)])
         np.testing.assert_array_equal(uniform, rng.random(1, np.float32))
         np.testing.assert_array_equal(normal, rng.standard_normal(2, np.float32))
+
+
+@pytest.mark.parametrize("set_numbers", [0, 1, 5, 600])
+def test_a_long_row_skips_its_zeros(set_numbers):
+    rng = np.random.default_rng(0)
+    flat, stacked = (tf.Variable(rng.normal(size=(600, 60)), dtype="float32") for _ in range(2))
+
+    def layers(x):
+        return x @ flat, x[None] @ tf.stack([stacked, -stacked])
+
+    inference = Inference(Trace.of(lambda x, _: layers(x), Array([1, 600], np.float32)), rng)
+    x = np.zeros((1, 600), np.float32)
+    x[0, rng.permutation(600)[:set_numbers]] = rng.normal(size=set_numbers)
+    expected = layers(tf.constant(x))
+    for weights in flat, stacked:
+        weights.assign(np.where(x.T == 0, np.nan, weights))  # Reading these would show.
+    inference.refresh({})
+    for ours, theirs in zip(inference([x]), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)

@@ -222,7 +222,7 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     for first, steps in episodes:
         seen = [first.observation, *(step.next_timestep.observation for step in steps[:-1])]
         assert list(map(policy, seen)) == [step.action for step in steps]
-    config = {"hidden_sizes": [8], "replay_capacity": 100}
+    config = {"hidden_sizes": [8], "replay_capacity": 100, "fused_updates": 32}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Since .* was begun")  # With other versions, perhaps.
         assert train(environment=CATCH, out=folder, config=config, steps=198)["episodes"] == 22

@@ -215,3 +215,10 @@ def test_updates_take_arrays_of_any_shape(make, feeder):
     assert replay.sample(1).info.priority.tolist() == [3]
     replay.update_priorities(keys.tolist(), [[4, 4], [4, 4]])
     assert replay.sample(1).info.priority.tolist() == [4]
+
+
+def test_a_large_batch_is_whole_and_in_order(make, feeder):
+    queue = make(Table.queue(max_size=400))
+    feeder(queue)(range(301))
+    assert queue.sample(300).data.action.tolist() == list(range(300))
+    assert queue.size() == 1

@@ -20,6 +20,7 @@ pytest.importorskip("ray")
 pytestmark = pytest.mark.xdist_group("ray")
 
 DQN = ["dqn", "probe:value", "--set", "batch_size=8", "updates_per_step=0.25", "epsilon=0.2"]
+DQN += ["fused_updates=32"]  # The rate limiter's slack grows with it.
 ENDLESS = ["--steps", "100000000", "--eval-every", "0"]
 
 

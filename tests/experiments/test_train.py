@@ -157,7 +157,7 @@ def test_more_steps_continue_and_the_same_steps_do_nothing(tmp_path):
     assert train(out=tmp_path, steps=400)["episodes"] == 200
     assert [int(row["steps"]) for row in rows(tmp_path, "train")] == list(range(2, 401, 2))
     learner = Checkpoint.read(tmp_path / "checkpoint").state["agent"]["learner"]
-    assert learner["counters"][1] == 288  # Nine calls of 32, for steps 100 to 400.
+    assert learner["counters"][1] == 256  # Four calls of 64, for steps 100 to 400.
 
 
 def test_changed_settings_are_refused_unless_forced(tmp_path):

@@ -145,7 +145,7 @@ def test_against_a_list_under_heavy_eviction(seed, tmp_path):
     play(50, first=1000)
 
 
-FRAME = np.zeros((84, 84), np.uint8)
+FRAME = np.ones((84, 84), np.uint8)
 SCALAR = specs.Array((), np.float32)
 FRAMES = specs.EnvironmentSpec(specs.Array(FRAME.shape, FRAME.dtype), SCALAR, SCALAR, SCALAR)
 

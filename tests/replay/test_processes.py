@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from berus.replay._backends import OPEN_PORT
+
 PRELUDE = """
     import sys, threading, time
     import dm_env
@@ -25,7 +27,8 @@ PATIENCE = 60
 
 def finish(process):
     # communicate() would skip the lines that an earlier readline() left in its buffer.
-    assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
+    assert process.wait(PATIENCE) == 0
+    assert process.stderr.read().removeprefix(OPEN_PORT + "\n") == ""
     return process.stdout.read().splitlines()
 
 

@@ -26,7 +26,7 @@ def test_a_shipped_run_stands_apart_from_the_users_own_seeds(make_run, catch_sco
 def test_a_folder_of_that_name_wins(make_run, catch_scoring, tmp_path, monkeypatch):
     make_run("berus:dqn", files=catch_scoring(0.5))
     monkeypatch.chdir(tmp_path)
-    assert berus.report("berus:dqn").to_dict()["berus:dqn"]["experiments"] == {"catch": 0.5}
+    assert berus.report("berus:dqn").to_dict()["berus:dqn"]["mean"] == pytest.approx(0.5)
 
 
 def test_an_unknown_name_is_refused_with_the_choices():

@@ -53,16 +53,13 @@ class NumpyGraph:
         results = [self._place(name) for name in outputs]
         self.run = self._function(_Changes.EVERY_CALL, range(len(inputs)), results)
         """From the inputs, as arguments, to a list of the outputs."""
-        self._derived = [p for p, c in enumerate(self._changes) if c is _Changes.WITH_WEIGHTS]
-        self._derive = self._function(
-            _Changes.WITH_WEIGHTS, self._derived[: len(weights)], self._derived
-        )
+        derived = [p for p, changes in enumerate(self._changes) if changes is _Changes.WITH_WEIGHTS]
+        self._derive = self._function(_Changes.WITH_WEIGHTS, derived[: len(weights)], derived)
+        self._derived_names = [f"v{place}" for place in derived]
         del self._values
 
     def set_weights(self, weights: Sequence[Any]) -> None:
-        self._names.update(
-            zip(map("v{}".format, self._derived), self._derive(*weights), strict=True)
-        )
+        self._names.update(zip(self._derived_names, self._derive(*weights), strict=True))
 
     def _function(self, kind: _Changes, arguments: Iterable[int], results: list[int]) -> Op:
         """Python source runs in a fraction of the time of a loop over the instructions.

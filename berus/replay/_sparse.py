@@ -13,6 +13,8 @@ from berus._layout import ArraySpec
 LEAST_SIZE = 32
 _LEAST_SAVING = 16
 """A row counts as sparse while at most one in this many of its numbers is not zero."""
+_MOST_ENTRIES = 64
+"""A learner's graph has a gather for each, so dark images are better left dense."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,12 +27,11 @@ class Entries:
     row_shape: tuple[int, ...]
 
     def dense(self) -> Any:
-        *leading, width = self.places.shape
+        leading = self.places.shape[:-1]
         array = np.zeros((*leading, *self.row_shape), self.values.dtype)
-        places, values = self.places.reshape(-1, width), self.values.reshape(-1, width)
-        starts = np.arange(0, array.size, math.prod(self.row_shape))
-        for column in reversed(range(width)):  # Spare entries come last, so they are overwritten.
-            array.put(starts + places[:, column], values[:, column])
+        starts = np.arange(0, array.size, math.prod(self.row_shape)).reshape(*leading, 1)
+        # A row's spare entries come last. Put first, they are overwritten by any real one.
+        array.put((starts + self.places)[..., ::-1], self.values[..., ::-1])
         return array
 
 
@@ -107,7 +108,7 @@ class SparseRows:
 
     def _widen(self, entries: Entries, count: int) -> None:
         """Widths are powers of two, since a learner compiles anew for each."""
-        if count * _LEAST_SAVING > math.prod(self._row_shape):
+        if count > min(math.prod(self._row_shape) // _LEAST_SAVING, _MOST_ENTRIES):
             self._array, self.entries = entries.dense(), None
             return
         padding = (0, 0), (0, (1 << (count - 1).bit_length()) - entries.places.shape[1])

@@ -47,7 +47,9 @@ def test_sequences_are_padded_with_zeros():
     np.testing.assert_array_equal(tables.sample(2).data.observation, [expected] * 2)
 
 
-@pytest.mark.parametrize(("set_numbers", "least", "most"), [(1, 0, 0.2e6), (157, 10e6, 11e6)])
+@pytest.mark.parametrize(
+    ("set_numbers", "least", "most"), [(1, 0, 0.2e6), (64, 0.5e6, 0.7e6), (65, 10e6, 11e6)]
+)
 def test_the_data_decide_how_much_room_a_row_takes(tmp_path, set_numbers, least, most):
     tables = replay.make_replay(replay.Table(max_size=1000))
     frames = [frame(dict.fromkeys(range(n, n + set_numbers), 1), (50, 50)) for n in range(1001)]

@@ -11,6 +11,7 @@ from berus._files import Selected
 from berus._layout import ArraySpec
 
 LEAST_SIZE = 32
+"""Shorter rows are always dense."""
 _LEAST_SAVING = 16
 """A row counts as sparse while at most one in this many of its numbers is not zero."""
 _MOST_ENTRIES = 64

@@ -59,6 +59,9 @@ class Replayed:
     """About how many steps go by between two items. Several actors are paced by it."""
     priorities: Callable[[NestedTensor], NestedTensor] | None = None
     """From a batch to [B]. With it, an actor computes the first priority of each of its items."""
+    slowdown_steps: Positive | None = None
+    """With it, updates per step fall as `1 / sqrt(1 + steps / this)`. Actors in other processes
+    are held to the starting ratio."""
 
     @classmethod
     def transitions(

@@ -73,7 +73,7 @@ def _as_rows(entries: Entries) -> tuple[Tensor, Tensor]:
 
 
 def _products(tensor: Tensor, values: Tensor) -> Iterator[tuple[Any, Tensor]]:
-    """Each product whose first factor is `tensor` in some shape and dtype, and `values` in it."""
+    """Each product whose first factor is `tensor` reshaped, cast or as signs, and `values` so."""
     for op in dict.fromkeys(tensor.consumers()):
         if op.inputs[0] is not tensor:
             continue
@@ -81,6 +81,8 @@ def _products(tensor: Tensor, values: Tensor) -> Iterator[tuple[Any, Tensor]]:
             yield op, values
         elif op.type in _KEEP_ORDER:
             yield from _products(op.outputs[0], tf.cast(values, op.outputs[0].dtype))
+        elif op.type == "Sign":
+            yield from _products(op.outputs[0], tf.sign(values))
 
 
 def _gathered(places: Tensor, values: Tensor, weights: Tensor) -> Tensor:

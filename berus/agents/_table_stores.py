@@ -38,6 +38,7 @@ class ReplayStore(Store):
         self.fused = fused_updates(plan)
         self._table, self._batch_bytes = table.name, _batch_bytes(plan)
         self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
+        self._slowdown = plan.slowdown_steps
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
         self.calls = 0
@@ -60,7 +61,10 @@ class ReplayStore(Store):
             if not self.replay.can_sample():
                 return False
             self.started_at = steps - 1
-        earned = (steps - self.started_at) * self._rate.numerator
+        counted = steps - self.started_at
+        if self._slowdown is not None:  # The integral of the falling ratio.
+            counted = int(2 * counted / (math.sqrt(1 + counted / self._slowdown) + 1))
+        earned = counted * self._rate.numerator
         owed = earned // (self.fused * self._rate.denominator) - self.calls
         return owed > 0 and owed >= self._calls_at_once()
 

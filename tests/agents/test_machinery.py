@@ -13,7 +13,9 @@ import tree
 import berus
 from berus import agents, specs
 from berus.agents import DQN, Decision, Loss, Objective, Update, make_agent
+from berus.agents._experience import Replayed
 from berus.agents._learner import CompiledLearner
+from berus.agents._table_stores import ReplayStore
 
 SCALAR = specs.Array((), np.float32)
 
@@ -86,6 +88,18 @@ def test_the_number_of_updates(play, corridor, rate, fused, expected):
     agent = make_agent("dqn", berus.make_environment_spec(corridor()), config)
     play(agent, corridor(), 30)  # Steps 10 to 90 earn updates.
     assert agent._learner.updates_done == expected
+
+
+def test_updates_can_slow_down():
+    config = DQN.Config(fused_updates=1, updates_per_step=0.5, min_replay_size=1)
+    plan = dataclasses.replace(Replayed.transitions(DISCRETE, config), slowdown_steps=100)
+    store, earned = ReplayStore(plan, 1, berus.replay.make_replay), []
+    store.started_at = 0
+    for steps in 300, 800, 9_900:
+        while store.due(steps):
+            store.calls += 1
+        earned.append(store.calls)
+    assert earned == [100, 200, 900]
 
 
 def test_fused_batches_are_capped_in_bytes():

@@ -20,6 +20,11 @@ class OwnNetwork(DQN):
         return snt.Sequential([snt.Flatten(), snt.nets.MLP([9, 2])])
 
 
+class Signs(DQN):
+    def make_network(self):
+        return snt.Sequential([snt.Flatten(), tf.sign, snt.nets.MLP([9, 2])])
+
+
 class Shifted(DQN):
     """Its first layer reads no zeros."""
 
@@ -63,6 +68,7 @@ def reads_dense_input(agent):
         ("dqn", bool, {}, True),
         ("boot_dqn", np.int16, {"heads": 3}, True),
         (OwnNetwork, np.float32, {}, True),
+        (Signs, np.float32, {}, True),
         (Shifted, np.float32, {}, False),
     ],
 )

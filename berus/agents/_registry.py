@@ -12,6 +12,7 @@ from berus.specs import EnvironmentSpec
 
 BUILT_IN = {
     "random": "uniform:Random",
+    "generalist": "generalist:Generalist",
     "dqn": "dqn:DQN",
     "boot_dqn": "boot_dqn:BootDQN",
     "bayesian_dqn": "bayesian_dqn:BayesianDQN",

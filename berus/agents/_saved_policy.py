@@ -23,6 +23,7 @@ _FORMAT = Format("berus-policy", 1)
 _KINDS = {
     "random": "berus.agents._algorithms.uniform:RandomPolicy",
     "linear": "berus.agents._algorithms.sarsa_lambda:LinearPolicy",
+    "mapping": "berus.agents._mapping_policy:MappingPolicy",
     "novelty": "berus.agents._novelty_policy:NoveltyPolicy",
     "search": "berus.agents._search_policy:SearchPolicy",
     "ucb": "berus.agents._algorithms.ucb:UCBPolicy",

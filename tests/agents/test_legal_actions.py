@@ -39,7 +39,7 @@ class Masked(Game):
     ("name", "config"),
     [
         *[(name, {"epsilon": 0.5}) for name in ("dqn", "boot_dqn", "nstep_q")],
-        *[(name, {}) for name in ("bayesian_dqn", "mcts", "ppo", "rnd", "impala")],
+        *[(name, {}) for name in ("bayesian_dqn", "generalist", "mcts", "ppo", "rnd", "impala")],
     ],
 )
 def test_no_illegal_action_is_taken(name, config):

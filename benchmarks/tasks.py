@@ -1,0 +1,43 @@
+"""Environments for learning runs that no library gives as they are."""
+
+from typing import Any
+
+import dm_env
+import gymnasium
+import numpy as np
+from bsuite.environments.deep_sea import DeepSea
+
+from berus import specs, wrappers
+
+CODE_SIZE = 32
+
+
+class CodedSea(wrappers.EnvironmentWrapper):
+    """bsuite's deep sea, in which each cell is seen as a fixed vector of normal numbers."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        super().__init__(DeepSea(size, seed=seed, mapping_seed=0))
+        self._codes = np.random.default_rng(0).standard_normal((size * size, CODE_SIZE), np.float32)
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._coded(super().reset())
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        return self._coded(super().step(action))
+
+    def observation_spec(self) -> specs.Array:
+        return specs.Array([CODE_SIZE], np.float32)
+
+    def _coded(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+        return timestep._replace(observation=timestep.observation.ravel() @ self._codes)
+
+
+def coded_sea(seed: int) -> dm_env.Environment:
+    return CodedSea(30, seed)
+
+
+def door_key(seed: int) -> dm_env.Environment:
+    """The agent's own view, without the mission's text. It needs `pip install minigrid`."""
+    from minigrid.wrappers import ImgObsWrapper
+
+    return wrappers.GymWrapper(ImgObsWrapper(gymnasium.make("MiniGrid-DoorKey-5x5-v0")), seed=seed)

@@ -13,6 +13,12 @@ def test_random_comes_whole_and_scores_as_published():
     assert run["mean"] == pytest.approx(0.03, abs=0.005)
 
 
+def test_dqn_comes_whole():
+    run = berus.report("berus:dqn").to_dict()["berus:dqn"]
+    assert (run["status"], run["coverage"]["finished"]) == ("complete", 468)
+    assert run["mean"] == pytest.approx(0.486, abs=0.001)
+
+
 def test_a_shipped_run_stands_apart_from_the_users_own_seeds(make_run, catch_scoring):
     with unpacked("berus:dqn") as folder:
         record = dataclasses.asdict(RunRecord.read(folder))

@@ -64,9 +64,9 @@ def test_inputs_count_as_shares_of_their_peaks():
     [
         (0, False, [1 + 0.5 * (5 + 0.5 * 2), 2, 105]),
         (1, False, [1 + 0.5 * (5 + 0.5 * 7), 7, 105]),
-        # The model predicts 4. It stands in for later rewards, but not for a terminal one.
-        (0, True, [1 + 0.5 * (5 + 0.5 * 2), 2, 105]),
-        (1, True, [1 + 0.5 * (5 + 0.5 * (4 + 5)), 7, 105]),
+        # The model predicts 4. It stands in for every reward but a terminal one.
+        (0, True, [4 + 0.5 * (5 + 0.5 * 2), 2, 4 + 5]),
+        (1, True, [4 + 0.5 * (5 + 0.5 * (4 + 5)), 4 + 5, 4 + 5]),
     ],
 )
 def test_returns_at_an_episodes_end(last_discount, reward_model, expected):

@@ -20,7 +20,7 @@ from berus.agents._definition import (
     Tensor,
     Update,
 )
-from berus.agents._experience import ReplayConfig, Replayed, Rollout, masked_sequences
+from berus.agents._experience import ReplayConfig, Replayed, masked_sequences
 from berus.agents._exploration import epsilon_greedy, legal_actions
 from berus.agents._mapping_policy import MappingPolicy, MappingSettings
 from berus.agents._policy import Policy
@@ -63,7 +63,7 @@ class GeneralistConfig(ReplayConfig):
     softness: NonNegative = 1.0
     """Bootstraps from a softmax of values at this many typical errors; 0 takes their maximum."""
     reward_model: bool = True
-    """Returns sum predicted rewards after their first step, which takes out the noise."""
+    """Returns sum predicted rewards instead of real ones, which takes out the noise."""
     hidden_sizes: tuple[Count, ...] = (64, 64)
     """Widths of the network's hidden layers."""
     signs: bool = True
@@ -172,16 +172,13 @@ class Generalist(AgentDefinition):
             predicted = losses.select(by_time(self.rewards.predict(features))[:-1], steps.action)
             expected = tf.where(modelled, predicted, steps.reward)
             squares = tf.square(miss(self.rewards, steps.reward, modelled))
-        error = miss(self.values, self._returns(steps, expected, v_t), steps.mask)
+        outcome = expected, self.config.discount * steps.discount, v_t, continues(steps)
+        returns = losses.lambda_returns(*outcome, self.config.trace_decay)
+        error = miss(self.values, returns, steps.mask)
         self.errors.update(error * self.values.scale(), steps.mask)
         loss = 0.5 * tf.reduce_mean(tf.square(error) + squares, axis=0)
         metrics = {"value": losses.masked_mean(v_t, steps.mask), "doubt": self._doubt()}
         return Loss(loss, sequence_priority(error, steps.mask), metrics)
-
-    def _returns(self, steps: Rollout, expected: Tensor, v_t: Tensor) -> Tensor:
-        """A step's own reward is always the real one, so a wrong model cannot hide it."""
-        outcome = expected, self.config.discount * steps.discount, v_t, continues(steps)
-        return losses.lambda_returns(*outcome, self.config.trace_decay) + steps.reward - expected
 
     def _soft_value(self, q: Tensor, legal: Tensor) -> Tensor:
         """The maximum of noisy values is too high, and that adds up over a long horizon."""

@@ -19,6 +19,13 @@ def test_dqn_comes_whole():
     assert run["mean"] == pytest.approx(0.486, abs=0.001)
 
 
+def test_generalist_comes_whole():
+    run = berus.report("berus:generalist").to_dict()["berus:generalist"]
+    assert (run["status"], run["coverage"]["finished"]) == ("complete", 468)
+    assert run["mean"] == pytest.approx(0.833, abs=0.001)
+    assert min(run["categories"].values()) == pytest.approx(0.716, abs=0.001)
+
+
 def test_a_shipped_run_stands_apart_from_the_users_own_seeds(make_run, catch_scoring):
     with unpacked("berus:dqn") as folder:
         record = dataclasses.asdict(RunRecord.read(folder))

@@ -9,6 +9,7 @@ import atexit
 import collections
 import contextlib
 import faulthandler
+import functools
 import os
 import pickle
 import queue
@@ -30,6 +31,7 @@ POLL_SECONDS = 0.2
 """How long to wait for a reply between calls of `Worker.bury_if_dead`."""
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import {0}; {0}.{1}()"
+_MARK = b"\0end of output\0\n"
 _NOTICE = re.compile(r"WARNING: All log messages before absl::InitializeLog|I0000 00:00:\d")
 """What TensorFlow prints whatever its log level."""
 
@@ -47,6 +49,7 @@ class Worker:
         self._deliver = deliver
         self._echo = echo
         self.last_lines: collections.deque[str] = collections.deque(maxlen=100)
+        self._marked = threading.Event()
         program = _PROGRAM.format(main.__module__, main.__name__)
         self.process = subprocess.Popen(
             [sys.executable, "-u", "-c", program, *sys.path],
@@ -64,9 +67,14 @@ class Worker:
 
     def send(self, request: object) -> None:
         self.last_lines.clear()
+        self._marked.clear()
         with contextlib.suppress(OSError):  # The reader of its replies reports a dead worker.
             self._requests.write(pickle.dumps(request))
             self._requests.flush()
+
+    def await_output(self) -> None:
+        """Waits until `echo` has had all that the worker printed before its `output_marker`."""
+        self._marked.wait(GRACE_SECONDS)
 
     def bury_if_dead(self) -> None:
         """A dead worker's pipe stays open for as long as a process that it forked lives."""
@@ -96,10 +104,12 @@ class Worker:
     def _read_output(self, pipe: IO[bytes]) -> None:
         with pipe:
             while raw := pipe.readline(2**16):
-                line = raw.decode(errors="replace").rstrip("\r\n")
-                if not _NOTICE.match(line):
+                line = raw.removesuffix(_MARK).decode(errors="replace").rstrip("\r\n")
+                if raw != _MARK and not _NOTICE.match(line):
                     self.last_lines.append(line)
                     self._echo(line)
+                if raw.endswith(_MARK):
+                    self._marked.set()
 
 
 def stop(workers: Sequence[Worker]) -> None:
@@ -140,6 +150,14 @@ def serve(handle: Callable[[Any, Callable[[object], None]], None]) -> None:
         _in_background(listen, requests)
         while True:
             handle(waiting.get(), reply)
+
+
+def output_marker() -> Callable[[], object]:
+    """For a worker to call before a reply that must not overtake what it has printed.
+
+    It has a descriptor of its own, in case the user's code redirects standard error.
+    """
+    return functools.partial(os.write, os.dup(2), _MARK)
 
 
 def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:

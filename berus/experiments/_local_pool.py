@@ -62,6 +62,7 @@ class LocalPool:
             if isinstance(message, Progress):
                 yield self._busy[worker], message
             elif message is not None:
+                worker.await_output()
                 self._idle.append(worker)
                 yield self._busy.pop(worker), message
                 if worker.has_grown():

@@ -1,24 +1,29 @@
 """The program of a pool's worker: it runs tasks, and answers each with events."""
 
+import functools
 import pickle
 import traceback
 from collections.abc import Callable
 
 from berus._errors import UsageError
-from berus._workers import serve
+from berus._workers import output_marker, serve
 from berus.experiments._tasks import Done, Event, Failed, Progress
 
 
 def main() -> None:
-    serve(_run)
+    serve(functools.partial(_run, output_marker()))
 
 
-def _run(packed: bytes, send: Callable[[Event], None]) -> None:
+def _run(mark_output: Callable[[], object], packed: bytes, send: Callable[[Event], None]) -> None:
+    def finish(event: Event) -> None:
+        mark_output()
+        send(event)
+
     try:
         task = pickle.loads(packed)
-        send(Done(task(lambda fraction: send(Progress(fraction)))))
+        finish(Done(task(lambda fraction: send(Progress(fraction)))))
     except (Exception, SystemExit) as error:
-        send(Failed(_summary(error), traceback.format_exc()))
+        finish(Failed(_summary(error), traceback.format_exc()))
 
 
 def _summary(error: BaseException) -> str:

@@ -36,7 +36,8 @@ def as_dense(tensors: Sequence[Tensor], row_shapes: Sequence[Any]) -> Iterator[l
     dense = [_dense(leaf) if isinstance(leaf, Entries) else leaf for leaf in leaves]
     yield dense
     for tensor, leaf in zip(dense, leaves, strict=True):
-        if isinstance(leaf, Entries):
+        # The method is private. Without it the graph stays dense, and learns the same.
+        if isinstance(leaf, Entries) and hasattr(tensor.op, "_update_input"):
             _rewire(tensor, leaf)
 
 

@@ -86,6 +86,21 @@ def test_the_first_layer_gathers_and_learns_the_same(kind, dtype, config, gather
     assert (reads_dense_input(sparse), reads_dense_input(dense)) == (not gathers, True)
 
 
+def test_without_the_private_call_it_learns_densely(monkeypatch):
+    sparse, dense = filled("dqn"), filled("dqn")
+    data, weights, _ = sparse._store.draw()
+    assert isinstance(data[0], Entries)
+    monkeypatch.delattr(tf.Operation, "_update_input")
+    before = dense.definition.network.variables[0].numpy()
+    sparse._learner.learn(data, weights)
+    dense._learner.learn([x.dense() if isinstance(x, Entries) else x for x in data], weights)
+    ours, expected = (agent.definition.network.variables for agent in (sparse, dense))
+    assert np.abs(expected[0] - before).max() > 1e-3
+    for pair in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+    assert reads_dense_input(sparse)
+
+
 def test_sparse_batches_are_fused_beyond_the_cap_on_dense_ones():
     agent = filled("dqn", shape=(50, 50), batch_size=32, fused_updates=64)
     assert agent._store.fused == 13

@@ -1,12 +1,16 @@
 """TensorFlow's ops in NumPy. Each entry takes a node's attributes and returns its function."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import scipy.special
 import tensorflow as tf
+
+from berus.agents import _numpy_windows as windows
+from berus.agents._nodes import Node
 
 Attributes = Mapping[str, Any]
 Op = Callable[..., Any]
@@ -16,21 +20,53 @@ class Unsupported(Exception):
     """The graph holds something that only TensorFlow can run."""
 
 
-def _dtype(attribute: Any) -> Any:
-    return tf.as_dtype(attribute.type).as_numpy_dtype
+class Rejected(Exception):
+    """An op leaves these values to TensorFlow: a false assertion, say, or a bad index."""
+
+
+def _dtype(attributes: Attributes, name: str = "T") -> np.dtype[Any]:
+    return np.dtype(attributes[name].as_numpy_dtype)
 
 
 def _reduction(reduce: Op) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
-        keep = attributes["keep_dims"].b
-        return lambda x, axes: reduce(x, axes, None, None, keep)
+        keep = attributes["keep_dims"]
+        # Left to itself, NumPy widens integers. In TensorFlow they wrap around.
+        dtype = _dtype(attributes) if attributes.get("T", tf.bool).is_integer else None
+        return lambda x, axes: reduce(x, axes, dtype, None, keep)
 
     return make
 
 
+def _mean(attributes: Attributes) -> Op:
+    if not attributes["T"].is_integer:
+        return _reduction(np.mean)(attributes)
+    keep, wide = attributes["keep_dims"], np.uint64 if attributes["T"].is_unsigned else np.int64
+
+    def mean(x: Any, axes: Any) -> Any:
+        """TensorFlow sums in 64 bits, and rounds towards zero."""
+        total = np.add.reduce(x, axes, wide, None, keep)
+        count = wide(x.size // total.size)
+        return ((total - np.fmod(total, count)) // count).astype(x.dtype)
+
+    return mean
+
+
+def _cumsum(attributes: Attributes) -> Op:
+    exclusive, step = attributes["exclusive"], -1 if attributes["reverse"] else 1
+
+    def cumsum(x: Any, axis: int) -> Any:
+        terms = x.swapaxes(0, axis)[::step]
+        if exclusive:
+            terms = np.concatenate([np.zeros_like(terms[:1]), terms[:-1]])
+        return terms.cumsum(0, x.dtype)[::step].swapaxes(0, axis)
+
+    return cumsum
+
+
 def _arg_reduction(method: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
-        dtype = _dtype(attributes["output_type"])
+        dtype = _dtype(attributes, "output_type")
         find = getattr(np.ndarray, method)
         return find if dtype == np.intp else lambda x, axis: find(x, axis).astype(dtype)
 
@@ -39,7 +75,7 @@ def _arg_reduction(method: str) -> Callable[[Attributes], Op]:
 
 def _matmul(flag_a: str, flag_b: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
-        swap_a, swap_b = attributes[flag_a].b, attributes[flag_b].b
+        swap_a, swap_b = attributes[flag_a], attributes[flag_b]
         if not swap_a and not swap_b:
             return np.ndarray.dot if flag_a == "transpose_a" else np.matmul
         return lambda a, b: np.matmul(
@@ -64,7 +100,7 @@ def gathering_product(a: Any, b: Any) -> Any:
 
 def _strided_slice(attributes: Attributes) -> Op:
     names = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-    masks = [attributes[f"{name}_mask"].i for name in names]
+    masks = [attributes[f"{name}_mask"] for name in names]
 
     def part(position: int, begin: int, end: int, stride: int) -> Any:
         ellipsis, new_axis, shrink, no_begin, no_end = (mask >> position & 1 for mask in masks)
@@ -82,7 +118,7 @@ def _strided_slice(attributes: Attributes) -> Op:
 
 
 def _split(attributes: Attributes) -> Op:
-    count = attributes["num_split"].i
+    count = attributes["num_split"]
 
     @functools.cache
     def pieces(axis: int, shape: tuple[int, ...]) -> list[Any]:
@@ -98,40 +134,135 @@ def _split_by_sizes(x: Any, sizes: tuple[int, ...], axis: int) -> Any:
 
 
 def _one_hot(attributes: Attributes) -> Op:
-    if attributes["axis"].i != -1:
+    if attributes["axis"] != -1:
         raise Unsupported("OneHot on an inner axis")
     return lambda index, depth, on, off: np.where(index[..., None] == np.arange(depth), on, off)
 
 
+def _rows_and_columns(sizes: list[int]) -> tuple[int, int]:
+    batch, rows, columns, channels = sizes
+    if (batch, channels) != (1, 1):
+        raise Unsupported("a window that spans the batch or the channels")
+    return rows, columns
+
+
+def _sliding(attributes: Attributes) -> windows.Sliding:
+    plain = attributes["data_format"] == "NHWC" and set(attributes.get("dilations", [1])) == {1}
+    if not plain or attributes["padding"] not in ("VALID", "SAME"):
+        raise Unsupported("a dilated, channels-first or explicitly padded convolution or pooling")
+    strides = _rows_and_columns(attributes["strides"])
+    return windows.Sliding(strides, same=attributes["padding"] == "SAME")
+
+
 def _conv2d(attributes: Attributes) -> Op:
-    _, row_stride, column_stride, _ = attributes["strides"].list.i
-    padding = attributes["padding"].s
-    plain = attributes["data_format"].s == b"NHWC" and set(attributes["dilations"].list.i) == {1}
-    if not plain or padding not in (b"VALID", b"SAME"):
-        raise Unsupported("a dilated, channels-first or explicitly padded Conv2D")
+    sliding = _sliding(attributes)
 
     def convolve(x: Any, kernel: Any) -> Any:
-        if padding == b"SAME":
-            sides = zip(x.shape[1:3], kernel.shape, (row_stride, column_stride), strict=False)
-            totals = [max(k - (size % stride or stride), 0) for size, k, stride in sides]
-            x = np.pad(x, [(0, 0), *[(n // 2, n - n // 2) for n in totals], (0, 0)])
-        batch, rows, columns, channels = x.shape
-        height, width = kernel.shape[:2]
-        grid = (batch, (rows - height) // row_stride + 1, (columns - width) // column_stride + 1)
-        b, r, c, k = x.strides
-        patches = np.lib.stride_tricks.as_strided(
-            x, (*grid, height, width, channels), (b, r * row_stride, c * column_stride, r, c, k)
-        )
-        flat = patches.reshape(-1, height * width * channels)
-        return np.dot(flat, kernel.reshape(flat.shape[1], -1)).reshape(*grid, -1)
+        if x.shape[3] != kernel.shape[2]:
+            raise Unsupported("a grouped convolution")
+        return windows.convolve(sliding, x, kernel)
 
     return convolve
 
 
+def _pooling(pool: Op) -> Callable[[Attributes], Op]:
+    return lambda attributes: functools.partial(
+        pool, _sliding(attributes), _rows_and_columns(attributes["ksize"])
+    )
+
+
+def _bias_add(attributes: Attributes) -> Op:
+    if attributes["data_format"] == "NHWC":
+        return np.add
+    return lambda x, bias: x + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
 def _gather(attributes: Attributes) -> Op:
-    if attributes["batch_dims"].i:
+    if attributes["batch_dims"]:
         raise Unsupported("a gather with batch_dims")
-    return lambda x, indices, axis=0: x.take(indices, axis)
+
+    def gather(x: Any, indices: Any, axis: int = 0) -> Any:
+        # NumPy would count a negative index from the end. Its `min` is slow on a few numbers.
+        few = 0 < indices.size < 64
+        if (min(indices.ravel().tolist()) if few else indices.min(initial=0)) < 0:
+            raise Rejected
+        try:
+            return x.take(indices, axis)
+        except IndexError:
+            raise Rejected from None
+
+    return gather
+
+
+def _assert(condition: Any) -> Any:
+    if not condition:
+        raise Rejected
+    return condition
+
+
+def _check_numerics(x: Any) -> Any:
+    _assert(np.isfinite(x).all())
+    return x
+
+
+def _power(attributes: Attributes) -> Op:
+    def of_integers(x: Any, exponent: Any) -> Any:
+        _assert(exponent.min(initial=0) >= 0)
+        return np.power(x, exponent)
+
+    return of_integers if attributes["T"].is_integer else np.power
+
+
+def _cast(attributes: Attributes) -> Op:
+    if attributes["Truncate"]:
+        raise Unsupported("a Cast that truncates")
+    dtype = _dtype(attributes, "DstT")
+    if (
+        not attributes["SrcT"].is_floating
+        or dtype.kind not in "iu"
+        or dtype in (np.int32, np.int64)
+    ):
+        return lambda x: x.astype(dtype)
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+
+    def narrow(x: Any) -> Any:
+        """Out of range, NumPy wraps around, and TensorFlow may saturate."""
+        _assert(least - 1 < x.min(initial=0).item() and x.max(initial=0).item() < most + 1)
+        return x.astype(dtype)
+
+    return narrow
+
+
+def _range(attributes: Attributes) -> Op:
+    dtype = _dtype(attributes, "Tidx")
+
+    def of_floats(*bounds: float) -> Any:
+        """`np.arange` counts in double precision, and so can give one number more."""
+        start, stop, step = map(dtype.type, bounds)
+        return start + step * np.arange(math.ceil((stop - start) / step), dtype=dtype)
+
+    return of_floats if dtype.kind == "f" else functools.partial(np.arange, dtype=dtype)
+
+
+def _special(function: Op) -> Callable[[Attributes], Op]:
+    """SciPy's functions have no half precision."""
+    return lambda attributes: (
+        (lambda x: function(x).astype(np.float16)) if attributes["T"] == tf.float16 else function
+    )
+
+
+def _elu(x: Any, zero: Any) -> Any:
+    return np.where(x > zero, x, np.expm1(np.minimum(x, zero)))
+
+
+def _selu(attributes: Attributes) -> Op:
+    zero, scale, scaled_alpha = np.array([0, _SELU_SCALE, _SELU_SCALED_ALPHA], _dtype(attributes))
+    return lambda x: _elu(x, zero) * np.where(x > zero, scale, scaled_alpha)
+
+
+def _leaky_relu(attributes: Attributes) -> Op:
+    alpha = _dtype(attributes).type(attributes["alpha"])
+    return lambda x: np.where(x > 0, x, alpha * x)
 
 
 def _log_softmax(x: Any) -> Any:
@@ -139,25 +270,25 @@ def _log_softmax(x: Any) -> Any:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def _with(name: str, read: Op, op: Op) -> Callable[[Attributes], Op]:
+def _with(name: str, op: Op, read: Op = lambda value: value) -> Callable[[Attributes], Op]:
     """An op whose first argument is the attribute `name`."""
     return lambda attributes: functools.partial(op, read(attributes[name]))
 
 
-_ZERO = np.float32(0)
+_SELU_SCALE = 1.0507009873554805
+_SELU_SCALED_ALPHA = 1.7580993408473768
 
 _PLAIN: dict[str, Op] = {
     "Abs": np.abs,
     "AddN": lambda *xs: functools.reduce(np.add, xs),
     "AddV2": np.add,
-    "BiasAdd": np.add,
+    "Assert": _assert,
     "BroadcastTo": np.broadcast_to,
+    "CheckNumerics": _check_numerics,
     "ConcatV2": lambda *xs: np.concatenate(xs[:-1], xs[-1]),
     "Cos": np.cos,
-    "Elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, _ZERO))),
+    "Elu": _elu,
     "Equal": np.equal,
-    "Erf": scipy.special.erf,
-    "Erfc": scipy.special.erfc,
     "Exp": np.exp,
     "ExpandDims": np.expand_dims,
     "Fill": np.full,
@@ -178,22 +309,23 @@ _PLAIN: dict[str, Op] = {
     "Neg": np.negative,
     "NotEqual": np.not_equal,
     "OnesLike": np.ones_like,
-    "Pow": np.power,
-    "Range": lambda start, stop, step: np.arange(start, stop, step, start.dtype),
+    "Pad": windows.pad,
+    "PadV2": windows.pad,
     "RealDiv": np.divide,
     "Relu": np.maximum,
+    "Relu6": lambda x, zero: np.minimum(np.maximum(x, zero), type(zero)(6)),
     "Reshape": lambda x, shape: x.reshape(shape),
+    "Round": lambda x: x.round(),
     "Rsqrt": lambda x: np.reciprocal(np.sqrt(x)),
     "SelectV2": np.where,
-    "Sigmoid": scipy.special.expit,
     "Sign": np.sign,
     "Sin": np.sin,
     "Softmax": lambda x: np.exp(_log_softmax(x)),
-    "Softplus": lambda x: np.logaddexp(x, _ZERO),
+    "Softplus": np.logaddexp,
     "SplitV": _split_by_sizes,
     "Sqrt": np.sqrt,
     "Square": np.square,
-    "SquaredDifference": lambda a, b: np.square(a - b),
+    "SquaredDifference": lambda a, b: np.square(np.subtract(a, b)),
     "Sub": np.subtract,
     "Tanh": np.tanh,
     "Tile": np.tile,
@@ -206,52 +338,65 @@ _CONFIGURED: dict[str, Callable[[Attributes], Op]] = {
     "Any": _reduction(np.logical_or.reduce),
     "ArgMax": _arg_reduction("argmax"),
     "ArgMin": _arg_reduction("argmin"),
+    "AvgPool": _pooling(windows.average_pool),
     "BatchMatMulV2": _matmul("adj_x", "adj_y"),
-    "Cast": _with("DstT", _dtype, lambda dtype, x: x.astype(dtype)),
-    "Const": _with("value", lambda a: tf.make_ndarray(a.tensor), lambda value: value),
+    "BiasAdd": _bias_add,
+    "Cast": _cast,
+    "Const": _with("value", tf.make_ndarray),
     "Conv2D": _conv2d,
-    "Einsum": _with("equation", lambda a: a.s.decode(), np.einsum),
+    "Cumsum": _cumsum,
+    "Einsum": _with("equation", np.einsum),
+    "Erf": _special(scipy.special.erf),
+    "Erfc": _special(scipy.special.erfc),
     "GatherV2": _gather,
-    "LeakyRelu": _with("alpha", lambda a: a.f, lambda alpha, x: np.where(x > 0, x, alpha * x)),
+    "LeakyRelu": _leaky_relu,
     "MatMul": _matmul("transpose_a", "transpose_b"),
     "Max": _reduction(np.maximum.reduce),
-    "Mean": _reduction(np.mean),
+    "MaxPool": _pooling(windows.max_pool),
+    "Mean": _mean,
     "Min": _reduction(np.minimum.reduce),
+    "MirrorPad": _with("mode", lambda mode, x, margins: np.pad(x, margins, mode), str.lower),
     "OneHot": _one_hot,
-    "Pack": _with("axis", lambda a: a.i, lambda axis, *xs: np.stack(xs, axis)),
+    "Pack": _with("axis", lambda axis, *xs: np.stack(xs, axis)),
+    "Pow": _power,
     "Prod": _reduction(np.multiply.reduce),
+    "Range": _range,
     "ResourceGather": _gather,
-    "Shape": _with("out_type", _dtype, lambda dtype, x: np.array(x.shape, dtype)),
+    "Selu": _selu,
+    "Shape": _with("out_type", lambda dtype, x: np.array(x.shape, dtype.as_numpy_dtype)),
+    "Sigmoid": _special(scipy.special.expit),
     "Split": _split,
-    "Squeeze": _with(
-        "squeeze_dims", lambda a: tuple(a.list.i) or None, lambda axes, x: x.squeeze(axes)
-    ),
+    "Squeeze": _with("squeeze_dims", lambda axes, x: x.squeeze(axes), lambda a: tuple(a) or None),
     "StridedSlice": _strided_slice,
     "Sum": _reduction(np.add.reduce),
-    "Unpack": _with("axis", lambda a: a.i, lambda axis, x: list(np.moveaxis(x, axis, 0))),
+    "Unpack": _with("axis", lambda axis, x: list(np.moveaxis(x, axis, 0))),
 }
 
-PASS_THROUGH = frozenset({"EnsureShape", "Identity", "ReadVariableOp", "Snapshot", "StopGradient"})
+PASS_THROUGH = frozenset(
+    {"EnsureShape", "Identity", "IdentityN", "ReadVariableOp", "Snapshot", "StopGradient"}
+)
 PRODUCTS = (np.ndarray.dot, np.matmul)
 SEVERAL_OUTPUTS = frozenset({"Split", "SplitV", "Unpack"})
-TAKES_A_ZERO = frozenset({"Relu"})
+TAKES_A_ZERO = frozenset({"Elu", "Relu", "Relu6", "Softplus"})
 """Ops whose function takes 0 as a further argument."""
 STATIC_ARGUMENTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("All", "Any", "ArgMax", "ArgMin", "Max", "Mean", "Min", "Prod", "Sum"), (1,)),
     **dict.fromkeys(("BroadcastTo", "ExpandDims", "OneHot", "Reshape", "Tile", "Transpose"), (1,)),
+    **dict.fromkeys(("Cumsum", "MirrorPad", "Pad", "PadV2"), (1,)),
     "ConcatV2": (-1,),
     "Fill": (0,),
     "GatherV2": (2,),
+    "Range": (0, 1, 2),
     "Split": (0,),
     "SplitV": (1, 2),
     "StridedSlice": (1, 2, 3),
 }
-"""Axes and shapes. They must be constant, and the function gets them as Python ints or tuples."""
+"""Axes and shapes. They must be constant. The function gets them as Python numbers or tuples."""
 
 
-def numpy_op(node: Any) -> Op:
+def numpy_op(node: Node) -> Op:
     if node.op in _PLAIN:
         return _PLAIN[node.op]
     if node.op in _CONFIGURED:
-        return _CONFIGURED[node.op](node.attr)
+        return _CONFIGURED[node.op](node.attributes)
     raise Unsupported(f"the op {node.op}")

@@ -1,6 +1,7 @@
 """A TensorFlow function as a graph, which can be run, translated and stored."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,32 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from berus._layout import array_specs, spec_from_json, spec_to_json, unpacker
+from berus._layout import ArraySpec, array_specs, spec_from_json, spec_to_json, unpacker
 from berus.agents._definition import Noise, Tensor
+from berus.agents._nodes import nodes_of
+from berus.agents._numpy_check import check
+from berus.agents._numpy_graph import Program
+from berus.agents._numpy_ops import Rejected, Unsupported
+from berus.agents._trials import UNBOUNDED, Bounds, trials
+from berus.specs import BoundedArray
 from berus.types import NestedSpec
 
 Draw = tuple[str, tuple[int, ...]]
 """A distribution, "uniform" or "normal", and a shape."""
+
+_NOISE_BOUNDS = {"uniform": (0.0, 1 - 2.0**-24), "normal": (-5.0, 5.0)}
+
+
+def batched(spec: NestedSpec, count: int) -> NestedSpec:
+    """`spec` with a batch axis on every leaf, and the same bounds."""
+
+    def stacked(leaf: Any) -> Any:
+        plain = ArraySpec.like(leaf).stacked(count)
+        if not hasattr(leaf, "minimum"):
+            return plain
+        return BoundedArray(plain.shape, plain.dtype, leaf.minimum, leaf.maximum)
+
+    return tree.map_structure(stacked, spec)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +44,8 @@ class Trace:
     function: Callable[..., Sequence[Tensor]]
     graph_def: Any
     input_spec: NestedSpec
+    bounds: Sequence[Bounds]
+    """For each leaf of `input_spec`."""
     draws: Sequence[Draw]
     output_spec: NestedSpec
     argument_names: Sequence[str]
@@ -33,11 +56,22 @@ class Trace:
     @classmethod
     def of(cls, function: Callable[[Any, Noise], Any], input_spec: NestedSpec) -> "Trace":
         """Traces `function(inputs, noise)`. A first, eager call creates any missing variables."""
+        bounds = [
+            (leaf.minimum, leaf.maximum) if hasattr(leaf, "minimum") else UNBOUNDED
+            for leaf in tree.flatten(input_spec)
+        ]
         input_spec = array_specs(input_spec)
         leaves, unpack = tree.flatten(input_spec), unpacker(input_spec)
         recorder = _Noise([])
-        zeros = [tf.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
-        outputs = tree.map_structure(tf.convert_to_tensor, function(unpack(zeros), recorder))
+
+        def rehearse(*tensors: Tensor) -> Any:
+            recorder.draws.clear()
+            return tree.map_structure(tf.convert_to_tensor, function(unpack(tensors), recorder))
+
+        try:
+            outputs = rehearse(*(tf.zeros(leaf.shape, leaf.dtype) for leaf in leaves))
+        except tf.errors.InvalidArgumentError:  # An assertion may refuse zeros.
+            outputs = _concrete(rehearse, input_spec, []).structured_outputs
 
         def flat(*tensors: Tensor) -> list[Tensor]:
             result = function(unpack(tensors), _Noise(list(tensors[len(leaves) :])))
@@ -52,6 +86,7 @@ class Trace:
             function=concrete,
             graph_def=concrete.graph.as_graph_def(),
             input_spec=input_spec,
+            bounds=bounds,
             draws=recorder.draws,
             output_spec=array_specs(outputs),
             argument_names=names[:arguments],
@@ -63,6 +98,19 @@ class Trace:
     def variables(self) -> list[Any]:
         return [value for value in self.captures.values() if isinstance(value, tf.Variable)]
 
+    @functools.cached_property
+    def translation(self) -> Program | str:
+        """The graph on NumPy, checked against TensorFlow; or else the reason that there is none."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._checked_program()
+        except Unsupported as reason:
+            return str(reason)
+        except Rejected:
+            return "an assertion, an index or a cast that always fails"
+        except Exception as error:  # Whatever went wrong, TensorFlow can still run the graph.
+            return f"an error in its translation to NumPy ({error})"
+
     def reads(self, argument: int) -> bool:
         """Whether the argument at that position is the input of any op."""
         return any(self.argument_names[argument] in node.input for node in self.graph_def.node)
@@ -73,6 +121,7 @@ class Trace:
         return {
             "graph": np.frombuffer(serialized, np.uint8),
             "input_spec": spec_to_json(self.input_spec),
+            "bounds": [list(map(np.asarray, pair)) for pair in self.bounds],
             "draws": list(self.draws),
             "output_spec": spec_to_json(self.output_spec),
             "arguments": list(self.argument_names),
@@ -104,12 +153,30 @@ class Trace:
             function=_concrete(run, input_spec, saved["draws"]),
             graph_def=graph_def,
             input_spec=input_spec,
+            bounds=saved.get("bounds", [UNBOUNDED] * len(tree.flatten(input_spec))),
             draws=saved["draws"],
             output_spec=spec_from_json(saved["output_spec"]),
             argument_names=saved["arguments"],
             output_names=saved["outputs"],
             captures=captures,
         )
+
+    def _checked_program(self) -> Program:
+        specs = tree.flatten(self.input_spec)
+        specs += [ArraySpec(shape, np.dtype(np.float32)) for _, shape in self.draws]
+        bounds = [*self.bounds, *(_NOISE_BOUNDS[distribution] for distribution, _ in self.draws)]
+        inputs, weights, constants = dict(zip(self.argument_names, specs, strict=True)), {}, {}
+        for name, capture in self.captures.items():
+            if isinstance(capture, tf.Variable):
+                weights[name] = ArraySpec.like(capture)
+            elif capture.dtype == tf.resource:
+                raise Unsupported("a resource that is not a variable, such as a lookup table")
+            else:
+                constants[name] = capture.numpy()
+        nodes = nodes_of(self.graph_def)
+        program = Program(nodes, inputs, weights, constants, self.output_names)
+        check(program, nodes, trials(inputs, bounds, weights), self.output_names)
+        return program
 
 
 def _concrete(function: Callable[..., Any], input_spec: NestedSpec, draws: Sequence[Draw]) -> Any:

@@ -8,13 +8,16 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from berus._layout import ArraySpec, Layout, Mismatch, array_specs, named_leaves, unpacker
+from berus._layout import ArraySpec, Layout, Mismatch, named_leaves, unpacker
 from berus.agents._definition import AgentDefinition, Decision, Noise, Situation
 from berus.agents._inference import InferencePolicy
-from berus.agents._trace import Trace
+from berus.agents._trace import Trace, batched
+from berus.specs import BoundedArray
 from berus.types import NestedArray, NestedSpec
 
 _FLOAT = ArraySpec((), np.dtype(np.float32))
+_STEPS = BoundedArray((), np.float32, 0, 1e7)
+"""The range over which the NumPy graph is checked. A run may go beyond it."""
 _NO_STEPS = np.float32(0)
 
 
@@ -67,11 +70,9 @@ class TracedPolicy(InferencePolicy):
 
         start = Trace.of(lambda _, noise: definition.initial_state(noise), ())
         state = tree.map_structure(ArraySpec.unstacked, start.output_spec)
-        inputs = tree.map_structure(
-            lambda leaf: leaf.stacked(count), array_specs((definition.spec.observations, state))
-        )
+        inputs = batched((definition.spec.observations, state), count)
         reward = () if definition.nested_rewards else (_FLOAT.stacked(count),)
-        trace = Trace.of(act, (*inputs, _FLOAT, *reward))
+        trace = Trace.of(act, (*inputs, _STEPS, *reward))
         if tree.flatten(trace.output_spec.state) != tree.flatten(inputs[1]):
             raise ValueError(
                 f"act returned the state {trace.output_spec.state}, but it was given {inputs[1]}."

@@ -1,15 +1,24 @@
 """The NumPy route against TensorFlow, on inputs other than those that it checks itself on."""
 
+import dataclasses
+import gc
+import warnings
+import weakref
+
 import numpy as np
 import pytest
 import sonnet as snt
 import tensorflow as tf
 import tree
 
-from berus.agents import _numpy_ops
+from berus.agents import _inference, _numpy_ops
 from berus.agents._inference import Inference
 from berus.agents._trace import Trace
 from berus.specs import Array
+
+pytestmark = pytest.mark.filterwarnings("ignore:A policy runs in TensorFlow")
+
+X = np.float32([[-3, 1, 2, 0, 0, 9], [5, 4, 3, 2, 1, 0]])
 
 
 def recurrent(core):
@@ -20,6 +29,13 @@ def image(x):
     return tf.reshape(tf.tile(x, [1, 21]), [-1, 9, 7, 2])
 
 
+def nested_functions():
+    layer = snt.Linear(6)
+    inner = tf.function(lambda x: tf.split(layer(x), 2, 1)[::-1], autograph=False)
+    outer = tf.function(lambda x, y: (y, inner(x)[0] - inner(y)[1]), autograph=False)
+    return lambda x: outer(x, tf.tanh(x))
+
+
 FUNCTIONS = {
     "mlp": lambda: snt.nets.MLP([7, 3]),
     "lstm": lambda: recurrent(snt.LSTM(4)),
@@ -27,6 +43,24 @@ FUNCTIONS = {
     "layer_norm": lambda: snt.LayerNorm(-1, True, True),
     "valid_conv": lambda: snt.Sequential([image, snt.Conv2D(3, (3, 2), (2, 1), padding="VALID")]),
     "same_conv": lambda: snt.Sequential([image, snt.Conv2D(3, 4, 2), snt.Flatten()]),
+    "silu": lambda: snt.nets.MLP([7, 3], activation=tf.nn.silu),
+    "selu": lambda: snt.nets.MLP([7, 3], activation=tf.nn.selu),
+    "relu6": lambda: lambda x: tf.nn.relu6(3 * x),
+    "pooling": lambda: (
+        lambda x: [
+            pool(image(x), (3, 2), 2, padding)
+            for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d)
+            for padding in ("VALID", "SAME")
+        ]
+    ),
+    "pad": lambda: (
+        lambda x: [
+            tf.pad(x, [[1, 0], [2, 3]], mode, value)
+            for mode, value in [("CONSTANT", 0), ("CONSTANT", 7), ("REFLECT", 0), ("SYMMETRIC", 0)]
+        ]
+    ),
+    "cumsum": lambda: lambda x: [tf.cumsum(x, 1), tf.cumsum(x, 0, exclusive=True, reverse=True)],
+    "nested_functions": nested_functions,
     "embedding": lambda: snt.Sequential([lambda x: tf.argmin(x, 1), snt.Embed(6, 3)]),
     "ensemble": lambda: (
         lambda x: (
@@ -89,9 +123,13 @@ FUNCTIONS = {
 }
 
 
-def inference_of(function, seed=0):
-    trace = Trace.of(function, Array([2, 6], np.float32))
+def inference_of(function, seed=0, dtype=np.float32):
+    trace = Trace.of(function, Array([2, 6], dtype))
     return Inference(trace, np.random.default_rng(seed))
+
+
+def reloaded(inference):
+    return Inference(Trace.load(inference.trace.export()), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -116,13 +154,118 @@ def test_numpy_gives_what_tensorflow_gives(name):
         tf.sort,
         lambda x: tf.cond(x[0, 0] > 0, lambda: x, lambda: -x),
         lambda x: x[:, tf.argmax(x[0], output_type=tf.int32)],
+        lambda x: tf.cast(tf.shape(tf.range(x[1, 0]))[0], tf.float32),
+        lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32),
+        lambda x: tf.nn.conv2d(image(x), tf.ones([2, 2, 2, 1]), 1, "SAME", dilations=2),
+        lambda x: tf.nn.max_pool2d(image(x), [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
     ],
 )
 def test_anything_else_falls_back_to_tensorflow(function):
     inference = inference_of(lambda x, _: function(x))
-    x = np.float32([[-3, 1, 2, 0, 0, 9], [5, 4, 3, 2, 1, 0]])
     assert not inference.on_numpy
-    np.testing.assert_array_equal(inference([x])[0], function(tf.constant(x)))
+    np.testing.assert_array_equal(inference([X])[0], function(tf.constant(X)))
+
+
+def test_a_lookup_table_falls_back_to_tensorflow():
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([9], [4]), -1)
+    inference = inference_of(lambda x, _: table.lookup(x), dtype=np.int32)
+    assert not inference.on_numpy
+    np.testing.assert_array_equal(inference([np.int32(X)])[0], np.where(X == 9, 4, -1))
+
+
+def test_the_fall_back_is_announced_once_for_each_reason():
+    _inference._warn_once.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for function in tf.sort, tf.tanh, tf.sort, tf.atan, tf.atan:
+            inference_of(lambda x, _, function=function: function(x))
+    assert [str(warning.message) for warning in caught if warning.category is UserWarning] == [
+        f"A policy runs in TensorFlow because of the op {op}. With a small network, acting is then "
+        "about 25 times slower than on NumPy."
+        for op in ("TopKV2", "Atan")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "scale", "expected"),
+    [
+        (lambda x: tf.reduce_mean(x, 1), np.int32, -1, [-1, -2]),
+        (lambda x: tf.reduce_sum(x[1:], 1), np.uint8, 50, [238]),
+        (lambda x: tf.reduce_prod(x[1:, :3], 1), np.int8, 2, [-32]),
+        (lambda x: tf.nn.bias_add(x[None, :, :2], x[1, :2], "NCHW")[0, 0], np.float32, 1, [2, 6]),
+    ],
+)
+def test_dtypes_and_formats_mean_what_they_do_in_tensorflow(function, dtype, scale, expected):
+    x = (scale * X.astype(int)).astype(dtype)
+    # As exploration does, the condition hides the op from the outputs on most inputs.
+    hidden = inference_of(
+        lambda x, _: tf.cast(x[1, 0] == 5 * scale, tf.float32) * tf.cast(function(x), tf.float32),
+        dtype=dtype,
+    )
+    np.testing.assert_array_equal(function(tf.constant(x)), expected)
+    np.testing.assert_array_equal(hidden([x])[0], expected)
+    assert hidden.on_numpy
+
+
+def test_a_float_beyond_a_narrow_integer_is_cast_as_tensorflow_does():
+    inference = inference_of(lambda x, _: tf.cast(tf.tile(x, [8, 1]), tf.uint8))
+    assert inference.on_numpy
+    for x in np.abs(X) + 0.5, 100 * X:
+        np.testing.assert_array_equal(inference([x])[0], tf.cast(np.tile(x, [8, 1]), tf.uint8))
+
+
+@pytest.mark.parametrize("kind", [tf.constant, tf.Variable])
+@pytest.mark.parametrize("indices", [lambda x: x[0, 0], lambda x: tf.tile(x, [9, 1])])
+def test_an_index_out_of_range_is_an_error(kind, indices):
+    table = kind([10.0, 11.0, 12.0])
+    inference = inference_of(lambda x, _: tf.gather(table, indices(x)), dtype=np.int64)
+    assert inference.on_numpy
+    assert (inference([np.full((2, 6), 2)])[0] == 12).all()
+    for index in -1, 3:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=rf"{index} is not in \[0, 3\)"):
+            inference([np.full((2, 6), index)])
+
+
+def test_a_negative_power_of_an_integer_is_an_error():
+    inference = inference_of(lambda x, _: 2**x, dtype=np.int64)
+    assert inference.on_numpy
+    assert (inference([np.full((2, 6), 3)])[0] == 8).all()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="negative integer powers"):
+        inference([np.full((2, 6), -1)])
+
+
+@pytest.mark.parametrize(
+    "assertion",
+    [
+        lambda x: tf.Assert(x[0, 0] < 100, ["too far"]),
+        lambda x: tf.Assert(x[0, 0] < 100, ["too far", x]),
+        lambda x: tf.debugging.assert_less(x, 100.0, "too far"),
+        lambda x: tf.debugging.assert_near(x, X, message="too far"),  # Only X passes it.
+        lambda x: tf.debugging.assert_all_finite(tf.where(x < 100, x, np.inf), "too far"),
+        tf.function(lambda x: (tf.Assert(x[0, 0] < 100, ["too far", x]), x)[1], autograph=False),
+    ],
+)
+def test_an_assertion_holds_on_numpy_and_in_a_saved_policy(assertion):
+    made = inference_of(lambda x, _: (assertion(x), 2 * x)[1])
+    for inference in made, reloaded(made):
+        assert inference.on_numpy
+        with pytest.raises(tf.errors.InvalidArgumentError, match="too far"):
+            inference([X + 200])
+        inference.trace = None  # Any call into TensorFlow would now fail.
+        np.testing.assert_array_equal(inference([X])[0], 2 * X)
+
+
+def test_an_assertion_on_the_weights_fails_in_acting_and_only_while_it_is_false():
+    scale = tf.Variable(2.0)
+    inference = inference_of(lambda x, _: (tf.Assert(scale > 0, ["sign"]), scale * x)[1])
+    scale.assign(-1)
+    inference.refresh({})
+    with pytest.raises(tf.errors.InvalidArgumentError, match="sign"):
+        inference([X])
+    scale.assign(3)
+    inference.refresh({})
+    inference.trace = None
+    np.testing.assert_array_equal(inference([X])[0], 3 * X)
 
 
 def test_a_side_effect_is_not_lost():
@@ -136,6 +279,59 @@ def test_a_side_effect_is_not_lost():
 def test_a_wrong_numpy_op_is_caught(monkeypatch):
     monkeypatch.setitem(_numpy_ops._PLAIN, "Tanh", np.sin)
     assert not inference_of(lambda x, _: tf.tanh(x)).on_numpy
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x: tf.sqrt(-1 - x * x),
+        lambda x: tf.exp(1000 + x * x),
+        lambda x: x + tf.gather([1.0, 2.0], 7 + tf.argmax(x[0])),
+        lambda x: (tf.debugging.assert_equal(x, X), x)[1],
+    ],
+)
+def test_neither_a_nan_nor_an_error_hides_a_wrong_op(hide, monkeypatch):
+    trace = Trace.of(lambda x, _: tf.tanh(hide(x)), Array([2, 6], np.float32))
+    assert Inference(trace, np.random.default_rng(0)).on_numpy
+    monkeypatch.setitem(_numpy_ops._PLAIN, "Tanh", lambda x: np.tanh(np.where(x < 9, -x, x)))
+    assert not Inference(dataclasses.replace(trace), np.random.default_rng(0)).on_numpy
+
+
+def test_the_check_has_weights_of_its_own(monkeypatch):
+    layer = snt.Linear(3, w_init=snt.initializers.Zeros())
+    monkeypatch.setitem(_numpy_ops._PLAIN, "Relu", np.minimum)
+    assert not inference_of(lambda x, _: tf.nn.relu(layer(x))).on_numpy
+    assert not layer.w.numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("name", "broken"),
+    [
+        ("_numpy_ops.gathering_product", lambda a, b: a @ b if a.all() else 0 * a @ b),
+        ("_numpy_ops.PASS_THROUGH", _numpy_ops.PASS_THROUGH | {"Tanh"}),
+        ("_numpy_graph.Program._broadcast", lambda _, sources: sources[::-1]),
+        ("_numpy_graph.max", lambda changes, default: min(changes, default=default)),
+    ],
+    ids=["gathering", "passing through", "broadcasting", "folding"],
+)
+def test_the_check_covers_the_rewrites(name, broken, monkeypatch):
+    weights = tf.Variable(tf.ones([600, 60]))
+    trace = Trace.of(lambda x, _: 1 - tf.tanh(x @ weights), Array([1, 600], np.float32))
+    assert Inference(trace, np.random.default_rng(0)).on_numpy
+    monkeypatch.setattr(f"berus.agents.{name}", broken, raising=False)
+    assert dataclasses.replace(trace).translation.startswith("a difference")
+
+
+def test_nothing_outlives_an_inference():
+    def references():
+        layer = snt.Linear(3)
+        inference = inference_of(lambda x, _: layer(x))
+        trace = inference.trace
+        return list(map(weakref.ref, (trace, trace.translation, trace.function.graph, layer.w)))
+
+    kept = references()
+    gc.collect()
+    assert [reference() for reference in kept] == [None] * 4
 
 
 @pytest.mark.parametrize("last", [tf.identity, tf.sort])

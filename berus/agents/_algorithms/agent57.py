@@ -9,7 +9,6 @@ import tree
 
 from berus import losses, networks
 from berus._config import Count, Fraction, NonNegative, Positive
-from berus._layout import array_specs
 from berus.agents._algorithms.r2d2 import R2D2, Memory, R2D2Config
 from berus.agents._definition import Loss, Noise, Objective, Tensor, Update
 from berus.agents._experience import Rollout
@@ -17,7 +16,7 @@ from berus.agents._novelty import ArmBandit, Novelty, NoveltySettings, arm_disco
 from berus.agents._novelty_policy import NoveltyPolicy
 from berus.agents._policy import Policy
 from berus.agents._rollouts import as_rollout, continues, merge_time
-from berus.agents._trace import Trace
+from berus.agents._trace import Trace, batched
 from berus.losses._value import compress, expand, only_legal
 from berus.networks._building import zero_batch
 from berus.networks._curiosity import DistillationNetwork, InverseNetwork
@@ -154,6 +153,6 @@ class Agent57(R2D2):
         def measure(observation: NestedTensor, noise: Noise) -> tuple[Tensor, Tensor]:
             return self.embedding.features(observation), self.lifelong(observation)
 
-        one = tree.map_structure(lambda leaf: leaf.stacked(1), array_specs(self.spec.observations))
+        one = batched(self.spec.observations, 1)
         traces = *NoveltyPolicy._trace(self, count, evaluation), Trace.of(measure, one)
         return NoveltyPolicy(*traces, self._bandit, self._novelty, rng, evaluation=evaluation)

@@ -7,22 +7,20 @@ from typing import Any, Literal
 import numpy as np
 import sonnet as snt
 import tensorflow as tf
-import tree
 
 from berus import losses, networks
 from berus._config import Count, Fraction, NonNegative, Positive
 from berus._errors import UsageError
-from berus._layout import ArraySpec, array_specs
 from berus.agents._definition import AgentDefinition, Loss, Noise, Objective, Tensor
 from berus.agents._experience import ReplayConfig, Replayed
 from berus.agents._exploration import legal_actions
 from berus.agents._policy import Policy
 from berus.agents._search_policy import SearchPolicy, Settings
-from berus.agents._trace import Trace
+from berus.agents._trace import Trace, batched
 from berus.losses._value import only_legal
 from berus.networks._policy_value import make_torso
 from berus.networks._world_model import StepModel
-from berus.specs import Array, EnvironmentSpec
+from berus.specs import Array, DiscreteArray, EnvironmentSpec
 from berus.types import NestedTensor, Transition
 
 _LEAST_PRIOR = 1e-6
@@ -89,9 +87,8 @@ class MCTS(AgentDefinition):
         ]
 
     def _policy(self, rng: np.random.Generator, count: int, *, evaluation: bool) -> Policy:
-        config, one = self.config, array_specs(self.spec.observations)
-        observation = tree.map_structure(lambda leaf: leaf.stacked(1), one)
-        step = observation, ArraySpec((1,), np.dtype(np.int32))
+        config, observation = self.config, batched(self.spec.observations, 1)
+        step = observation, batched(DiscreteArray(self.spec.actions.num_values), 1)
         model = None if self.model is None else Trace.of(self._predict, step)
         exploring = (0.0, 0.0) if evaluation else (config.root_noise, config.temperature)
         search = config.simulations, config.prior_weight, config.discount

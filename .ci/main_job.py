@@ -18,9 +18,7 @@ if backend == "embedded":
 ids = ["catch/0", "catch_noise/0", "catch_scale/0"]
 job = [berus, "bsuite", "dqn", *ids, "--out", "runs/dqn", "--replay", backend, "--quiet"]
 finished = subprocess.run(job, stderr=subprocess.PIPE, text=True)
-notices = finished.stderr.splitlines()
-assert (finished.returncode, len(notices)) == (0, int(backend == "reverb")), finished.stderr
-assert all("no authentication" in notice for notice in notices), finished.stderr
+assert (finished.returncode, finished.stderr) == (0, ""), finished.stderr
 
 report = json.loads(subprocess.check_output([berus, "report", "runs/dqn", "--json"]))
 scores = report["runs/dqn"]["experiments"]

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from berus._errors import UsageError, unknown
+from berus._runtime import machine_memory
 
 ConfigT = TypeVar("ConfigT")
 
@@ -35,11 +36,31 @@ class Range:
             raise UsageError(f"{name} is {value}, but it must be {bound} {self.low}.")
 
 
+class _FitsInMemory:
+    """Refuses layers that the system would kill the process for, before any is built."""
+
+    _BYTES_PER_WEIGHT = 16
+    """In float32: the weight, its gradient and Adam's two moments."""
+
+    def check(self, name: str, size: int | tuple[int, ...]) -> None:
+        """One number is the units of an LSTM, which has four gates."""
+        widths = (size, 4 * size) if isinstance(size, int) else size
+        weights = sum(a * b for a, b in itertools.pairwise((1, *widths, 1)))
+        if weights * self._BYTES_PER_WEIGHT > (available := machine_memory()):
+            raise UsageError(
+                f"{name} is {json.dumps(size)}, which makes {weights:,} weights or more. This "
+                f"machine's {available / 1e9:,.1f} GB can train at most "
+                f"{available // self._BYTES_PER_WEIGHT:,}."
+            )
+
+
 Count = Annotated[int, Range(1)]
 Natural = Annotated[int, Range(0)]
 Fraction = Annotated[float, Range(0, 1)]
 Positive = Annotated[float, Range(0, include_low=False)]
 NonNegative = Annotated[float, Range(0)]
+Widths = Annotated[tuple[Count, ...], _FitsInMemory()]
+LSTMSize = Annotated[Natural, _FitsInMemory()]
 
 
 def parse_value(text: str) -> Any:
@@ -87,7 +108,7 @@ def checked(name: str, value: Any, hint: Any) -> Any:
     if origin is Annotated:
         value = checked(name, value, arguments[0])
         for bounds in arguments[1:]:
-            if isinstance(bounds, Range):
+            if isinstance(bounds, Range | _FitsInMemory):
                 bounds.check(name, value)
         return value
     if origin in (typing.Union, types.UnionType):

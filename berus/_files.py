@@ -17,13 +17,34 @@ _DOCUMENT = "document.json"
 _PIECE_BYTES = 2**20
 
 
+class NewerFormat(ValueError):
+    """A file from a later release."""
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Names `path` in an error of the block that names no file, as that of a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or error.filename is not None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def drafts_of(pattern: str) -> str:
+    """The pattern of the temporary files that a killed `atomic_write` leaves beside such a file."""
+    folder, slash, name = pattern.rpartition("/")
+    return f"{folder}{slash}.{name}.{'[0-9a-f]' * 8}.tmp"
+
+
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a file that replaces `path` once the block has ended without an error."""
     target = Path(path)
     draft = target.parent / f".{target.name[:48]}.{uuid.uuid4().hex[:8]}.tmp"
     try:
-        with draft.open("wb") as file:
+        with writing(target), draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -67,7 +88,7 @@ class Format(NamedTuple):
         if type(version) is not int or version < 1:
             raise ValueError(f"{source} is damaged: it has no valid format version.")
         if version > self.version:
-            raise ValueError(
+            raise NewerFormat(
                 f"{source} has format version {version}; this berus reads up to {self.version}. "
                 "Upgrade berus to open it."
             )

@@ -1,17 +1,15 @@
 """Short hashes that change when a user's code does, and stay when it is only moved or rerun."""
 
+import dis
 import hashlib
 import io
-import re
 import sys
-import sysconfig
 import types
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
 
-_NOT_THE_USERS = re.compile(r"berus(\.|$)|(site|user)customize$|__autograph_generated")
 _CLASS_BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
 
 
@@ -25,21 +23,15 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(content.getvalue()).hexdigest()[:16]
 
 
-def loaded_sources(*, also: str | None = None, skip: Path | None = None) -> list[tuple[str, bytes]]:
-    """The names and text of the imported modules that are the user's own, and of `also`."""
-    library = Path(sysconfig.get_path("stdlib")).resolve()
-    sources = []
-    for name, module in sorted(sys.modules.copy().items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or not file.endswith(".py"):
-            continue
-        installed = "site-packages" in file or "dist-packages" in file
-        if name != also and (installed or _NOT_THE_USERS.match(name)):
-            continue
-        path = Path(file).resolve()
-        if path != skip and path.is_file() and (name == also or not path.is_relative_to(library)):
-            sources.append((name, path.read_bytes()))
-    return sources
+def describe_code(value: object) -> tuple[str, set[str]]:
+    """A hash of `value` that is the same in any process, and the modules that it uses.
+
+    Of those modules, the hash has only the names.
+    """
+    content = io.BytesIO()
+    pickler = _CanonicalPickler(content)
+    pickler.dump(value)
+    return fingerprint(content.getvalue()), pickler.modules
 
 
 class _ContentPickler(cloudpickle.Pickler):
@@ -58,6 +50,27 @@ class _ContentPickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+class _CanonicalPickler(_ContentPickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, protocol=4)
+        self.modules: set[str] = set()
+
+    def persistent_id(self, value: Any) -> int | None:
+        """Each process has its own order for a set, and shares equal strings in its own way."""
+        if type(value) in (set, frozenset) and all(type(part) is str for part in value):
+            return int(fingerprint(repr(sorted(value)).encode()), 16)
+        return int(fingerprint(ascii(value).encode()), 16) if type(value) is str else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, types.CodeType):
+            self.modules.update(_imports(value))
+        elif isinstance(value, type | types.FunctionType) and _has_a_home(value):
+            self.modules.add(value.__module__)
+        return super().reducer_override(value)
+
+
 def _standing_for(*parts: object) -> tuple[Any, ...]:
     # As an object's state, the parts may refer back to the object.
     return object, (), parts
@@ -71,6 +84,15 @@ def _has_a_home(value: Any) -> bool:
     for name in value.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is value
+
+
+def _imports(code: types.CodeType) -> Iterator[str]:
+    module = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            yield (module := instruction.argval)
+        elif instruction.opname == "IMPORT_FROM":
+            yield f"{module}.{instruction.argval}"
 
 
 def _names(code: types.CodeType) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keeps the numerical libraries quiet, and a worker on one core."""
+"""Keeps the numerical libraries quiet, and to their share of the machine."""
 
 import contextlib
 import os
@@ -6,8 +6,11 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+_SHARED_GPU = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""Otherwise the first process to use TensorFlow or JAX takes most of a GPU's memory."""
 _THREAD_POOLS = (
     "MKL_NUM_THREADS",
     "OMP_NUM_THREADS",
@@ -18,6 +21,7 @@ _THREAD_POOLS = (
 _XLA_ON_ONE_THREAD = "--xla_cpu_multi_thread_eigen=false"
 """It also lets XLA write its own loops for small matrix products, which beat Eigen's."""
 _NATIVE_LOG = re.compile(rb"\[reverb/|I\d{4} \d\d:|WARNING: All log messages before absl")
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _STDERR = 2
 _stderr_lock = threading.Lock()
 
@@ -29,9 +33,27 @@ def silence_tensorflow() -> None:
 
 
 def single_thread_environment() -> dict[str, str]:
-    """The environment variables that keep a new process quiet and on one core."""
-    defaults = {**_QUIET, **dict.fromkeys(_THREAD_POOLS, "1"), "XLA_FLAGS": _XLA_ON_ONE_THREAD}
+    """The variables that keep a new process quiet, on one core and to the GPU memory it needs."""
+    one_thread = {**dict.fromkeys(_THREAD_POOLS, "1"), "XLA_FLAGS": _XLA_ON_ONE_THREAD}
+    defaults = {**_QUIET, **_SHARED_GPU, **one_thread}
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+def share_gpu() -> None:
+    """Has this process take GPU memory as it needs it, unless the user has chosen otherwise."""
+    for name, value in _SHARED_GPU.items():
+        os.environ.setdefault(name, value)
+
+
+def machine_memory() -> int:
+    """In bytes: that of the machine, or of the container if that is less."""
+    import psutil
+
+    limits = [int(psutil.virtual_memory().total)]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 @contextlib.contextmanager

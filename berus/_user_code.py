@@ -11,14 +11,19 @@ import pickle
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from berus._errors import UsageError, unknown
-from berus._fingerprint import fingerprint, loaded_sources
+from berus._fingerprint import describe_code, fingerprint
+from berus._signals import Terminated
+from berus._sources import imported_sources, imports_in, loaded_sources, users_file
+
+_IMPORTED: dict[str, tuple[Path, bytes]] = {}
+"""The user's modules that loading their code has imported here, as they were then."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +40,16 @@ class FileCode:
         return _member(module, self.name, str(self.path))
 
     def digest(self) -> str:
-        """A hash of the loaded code, and of the user's other modules that it imported."""
-        return fingerprint((self.name, self.source, loaded_sources(skip=self.path)))
+        """A hash of this code, and of the user's other modules that it imports."""
+        self.load()
+        module = _run_file(self.path, self.source)
+        names = set(imports_in(self.source, "", module)) - {module.__name__}
+        return _digest((self.name, self.source), imported_sources(names))
 
-    def own_digest(self) -> str:
-        """A hash of this code alone. Unlike `digest`, it ignores what else is imported."""
-        return fingerprint((self.name, self.source))
+    def version_1_digests(self) -> tuple[str, str]:
+        """What version 1 of a bsuite record and of a training record hold for this code."""
+        own = self.name, self.source
+        return fingerprint((*own, loaded_sources(skip=self.path))), fingerprint(own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +66,15 @@ class ModuleCode:
         return _member(module, self.name, self.module)
 
     def digest(self) -> str:
-        return fingerprint((self.module, self.name, loaded_sources(also=self.module)))
-
-    def own_digest(self) -> str:
         self.load()
-        source = dict(loaded_sources(also=self.module)).get(self.module)
-        return fingerprint((self.module, self.name, source))
+        return _digest((self.module, self.name), imported_sources([self.module], self.module))
+
+    def version_1_digests(self) -> tuple[str, str]:
+        sources = loaded_sources(also=self.module)
+        return (
+            fingerprint((self.module, self.name, sources)),
+            fingerprint((self.module, self.name, dict(sources).get(self.module))),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,10 +88,11 @@ class ObjectCode:
             return pickle.loads(self.pickled)
 
     def digest(self) -> str:
-        return fingerprint((self.load(), loaded_sources()))
+        own, modules = describe_code(self.load())
+        return _digest(own, imported_sources(modules))
 
-    def own_digest(self) -> str:
-        return fingerprint(self.load())
+    def version_1_digests(self) -> tuple[str, str]:
+        return fingerprint((self.load(), loaded_sources())), fingerprint(self.load())
 
 
 UserCode = FileCode | ModuleCode | ObjectCode
@@ -107,6 +120,30 @@ def locate(target: str | Callable[..., Any]) -> UserCode:
         raise unknown("file", where, map(str, sorted(path.parent.glob("*.py")))) from None
     except OSError as error:
         raise UsageError(f"Cannot read {where}: {error.strerror}.") from None
+
+
+def forget_edited_modules() -> None:
+    """Makes the next `load` run the user's files anew, if one has changed since it was imported."""
+    if all(path.is_file() and path.read_bytes() == text for path, text in _IMPORTED.values()):
+        return
+    while _IMPORTED:
+        name, _ = _IMPORTED.popitem()
+        parent, _, last = name.rpartition(".")
+        if sys.modules.pop(name, None) and parent in sys.modules:
+            vars(sys.modules[parent]).pop(last, None)
+    _run_file.cache_clear()
+    importlib.invalidate_caches()
+
+
+def _digest(own: object, sources: dict[str, bytes]) -> str:
+    _note_as_imported(sources.keys() - sys.modules.keys())  # A function will, once it is called.
+    return fingerprint(repr((own, sources)).encode())
+
+
+def _note_as_imported(names: Iterable[str]) -> None:
+    for name in names:
+        if file := users_file(name):
+            _IMPORTED[name] = file, file.read_bytes()
 
 
 class Parcel:
@@ -197,8 +234,11 @@ def _search_first(folder: str) -> None:
 
 @contextlib.contextmanager
 def _importing(what: str) -> Iterator[None]:
+    before = set(sys.modules)
     try:
         yield
+    except Terminated:
+        raise
     except SystemExit:
         raise UsageError(
             f"{what} exits when it is imported. Put its script part under "
@@ -209,6 +249,8 @@ def _importing(what: str) -> Iterator[None]:
         imported = [frame for frame in frames if frame.name == "<module>"]
         place = f" ({imported[-1].filename}, line {imported[-1].lineno})" if imported else ""
         raise UsageError(f"Cannot load {what}: {type(error).__name__}: {error}{place}") from None
+    finally:
+        _note_as_imported(sys.modules.keys() - before)
 
 
 def _member(module: types.ModuleType, name: str, where: str) -> Any:

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from berus import losses, networks
-from berus._config import Count, Fraction, Natural, NonNegative, Positive
+from berus._config import Fraction, LSTMSize, NonNegative, Positive, Widths
 from berus._errors import UsageError
 from berus._layout import array_specs
 from berus.agents._definition import (
@@ -41,11 +41,11 @@ class ActorCriticConfig:
     """Gamma: how much a reward one step later is worth."""
     trace_decay: Fraction = 0.95
     """Lambda: 0 bootstraps after one step, and 1 only at the rollout's end."""
-    hidden_sizes: tuple[Count, ...] = (64, 64)
+    hidden_sizes: Widths = (64, 64)
     """Widths of the torso's hidden layers."""
     activation: Activation = "relu"
     """Of those layers: relu or tanh."""
-    lstm_size: Natural = 0
+    lstm_size: LSTMSize = 0
     """Above 0, the agent is recurrent."""
     shared_torso: bool = True
     """Otherwise the values have a torso of their own."""

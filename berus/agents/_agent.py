@@ -1,7 +1,10 @@
 """Assembles a definition into an agent that acts and learns in one process."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dm_env
@@ -11,6 +14,7 @@ import tree
 from berus._config import Count, Natural, checked, make_config
 from berus._errors import UsageError
 from berus._files import PathLike
+from berus._finite import check_timestep
 from berus._runtime import silence_tensorflow
 from berus.agents._checkpoint import Checkpoint, write_checkpoint
 from berus.agents._definition import AgentDefinition
@@ -97,16 +101,17 @@ class DefinedAgent(Actor, VectorActor):
         weights, acting, sampling, learning = map(
             int, np.random.SeedSequence(seed).generate_state(4)
         )
-        kind._seed_weights(weights)
-        self.definition = kind(_single_precision(spec), config)
-        self.definition._places = _places(count, rank, actors)
-        self.definition.expect_environments(count)
+        kind._prepare_framework(weights)
+        self._rng = np.random.default_rng(acting)
+        with _within_memory():
+            self.definition = kind(_single_precision(spec), config)
+            self.definition._places = _places(count, rank, actors)
+            self.definition.expect_environments(count)
+            self._policy = self.definition._policy(self._rng, count, evaluation=False)
         self.steps = 0
         self.metrics: Mapping[str, float] = {}
         """The mean losses and metrics of the latest updates."""
         self._count = count
-        self._rng = np.random.default_rng(acting)
-        self._policy = self.definition._policy(self._rng, count, evaluation=False)
         self._evaluation_policy: Policy | None = None
         self._store: Store | None = None
         self._learner: CompiledLearner | None = None
@@ -119,8 +124,9 @@ class DefinedAgent(Actor, VectorActor):
         try:
             self._plan = plan = self.definition.experience()
             if plan is not None:
-                self._store = _STORES[type(plan)](plan, count, open_replay)
-                self._learner = self._make_learner(self._store, learning)
+                with _within_memory():
+                    self._store = _STORES[type(plan)](plan, count, open_replay)
+                    self._learner = self._make_learner(self._store, learning)
             if checkpoint is not None:
                 self._restore(checkpoint.state["agent"])
         except BaseException:
@@ -140,11 +146,13 @@ class DefinedAgent(Actor, VectorActor):
         return self._policy.act(observations, self.steps)
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
+        check_timestep(timestep, self.steps + 1)
         self._policy.reset(index)
         if self._store is not None:
             self._store.observe_first(index, timestep)
 
     def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        check_timestep(next_timestep, self.steps + 1)
         self._policy.observe(index, action, next_timestep)
         if self._store is not None:
             self._store.observe(index, action, next_timestep, self._policy.extras(index))
@@ -249,9 +257,26 @@ def _places(count: int, rank: int, actors: int) -> Any:
     return np.linspace(0, 1, count * actors)[rank * count : (rank + 1) * count]
 
 
-def open_tables(tables: Sequence[Table], backend: str, seed: int, file: PathLike | None) -> Replay:
+@contextlib.contextmanager
+def _within_memory() -> Iterator[None]:
     try:
-        return make_replay(tables, backend, seed=seed, restore=file)
+        yield
+    except Exception as error:
+        tf = sys.modules.get("tensorflow")
+        if not isinstance(error, (MemoryError, tf.errors.ResourceExhaustedError if tf else ())):
+            raise
+        shape = re.search(r"shape ?([\[(].*?[\])])", str(error))
+        cause = f": it needs an array of shape {shape[1]}" if shape else ""
+        raise UsageError(
+            f"The agent does not fit in memory{cause}. Lower the options that set its sizes."
+        ) from None
+
+
+def open_tables(
+    tables: Sequence[Table], backend: str, seed: int, file: PathLike | None, remote: bool = False
+) -> Replay:
+    try:
+        return make_replay(tables, backend, seed=seed, restore=file, allow_remote=remote)
     except FileNotFoundError:
         raise UsageError(f"{file} is missing.") from None
     except ValueError as error:

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from berus._errors import UsageError
-from berus._files import Format, PathLike
+from berus._files import Format, PathLike, drafts_of
 from berus._state import read_state, write_state
 
 _FORMAT = Format("berus-checkpoint", 1)
-_STATE = "state.npz"
+STATE = "state.npz"
+_REPLAY = f"replay-{'[0-9a-f]' * 8}.npz"
 
 
 class Checkpoint(NamedTuple):
@@ -21,9 +22,9 @@ class Checkpoint(NamedTuple):
     def read(cls, directory: PathLike) -> "Checkpoint":
         folder = Path(directory).expanduser()
         try:
-            state = read_state(folder / _STATE, _FORMAT)
+            state = read_state(folder / STATE, _FORMAT)
         except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(f"{folder / _STATE} is missing.") from None
+            raise UsageError(f"{folder / STATE} is missing.") from None
         except ValueError as error:
             raise UsageError(str(error)) from None
         name = state.pop("replay")
@@ -34,6 +35,11 @@ class _Tables(Protocol):
     def save(self, path: PathLike) -> None: ...
 
 
+def checkpoint_files(folder: str) -> list[str]:
+    """The patterns of all that `write_checkpoint` keeps in a folder."""
+    return [f"{folder}/{STATE}", f"{folder}/{_REPLAY}"]
+
+
 def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: _Tables | None) -> None:
     """Renaming the state file is the one moment at which the new checkpoint replaces the old."""
     folder = Path(directory).expanduser()
@@ -42,8 +48,8 @@ def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: _Tables
     if replay is not None:
         name = f"replay-{uuid.uuid4().hex[:8]}.npz"
         replay.save(folder / name)
-    write_state(folder / _STATE, _FORMAT, {**state, "replay": name})
-    for pattern in ("replay-????????.npz", ".replay-*.tmp", f".{_STATE}.*.tmp"):
+    write_state(folder / STATE, _FORMAT, {**state, "replay": name})
+    for pattern in (_REPLAY, drafts_of(_REPLAY), drafts_of(STATE)):
         for path in folder.glob(pattern):
             if path.name != name:
                 path.unlink()

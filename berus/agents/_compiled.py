@@ -11,6 +11,8 @@ import tree
 from berus._layout import unpacker
 from berus._runtime import without_native_logs
 from berus.agents._definition import Tensor
+from berus.agents._random_ops import Seeds, seeded_by
+from berus.agents._xla import launcher
 from berus.types import NestedArray, NestedSpec, NestedTensor
 
 _LARGE = 8192
@@ -24,8 +26,9 @@ class Compiled:
     in a few flat bundles.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Sequence[Tensor]], seeds: Seeds) -> None:
+        """`seeds` is for any stateful random ops in the function."""
+        self._function, self._seeds = function, seeds
         self._concrete: Any = None
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
@@ -34,8 +37,10 @@ class Compiled:
             with without_native_logs():
                 return self(arrays)
         inputs = [tf.constant(bundle) for bundle in self._inputs.join(arrays, _join_arrays)]
-        # A plain call would first check the arguments against the signature, for 100 µs or more.
-        outputs = self._concrete._call_flat(inputs, self._captured)
+        try:
+            outputs = self._launch(inputs)
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError(f"An update does not fit in memory: {error.message}") from None
         return self._outputs.split([bundle.numpy() for bundle in outputs], np.ndarray.reshape)
 
     def _trace(self, arrays: Sequence[Any]) -> None:
@@ -47,8 +52,9 @@ class Compiled:
         self._inputs = _Bundles(arrays, _LARGE)
         specs = [tf.TensorSpec(x.shape, x.dtype) for x in self._inputs.join(arrays, _join_arrays)]
         compiled = tf.function(bundled, jit_compile=True, autograph=False)
-        self._concrete = compiled.get_concrete_function(*specs)
-        self._captured = self._concrete.captured_inputs
+        with seeded_by(self._seeds):
+            self._concrete = compiled.get_concrete_function(*specs)
+        self._launch = launcher(self._concrete)
 
 
 class _Bundles:
@@ -85,5 +91,5 @@ def for_one_item(
 ) -> Callable[[NestedArray], Any]:
     """Makes a function of batches into one of a single item."""
     unpack = unpacker(signature)
-    compiled = Compiled(lambda *leaves: [function(unpack(leaves))])
+    compiled = Compiled(lambda *leaves: [function(unpack(leaves))], Seeds(tf.zeros([], tf.int64)))
     return lambda item: compiled([np.asarray(leaf)[None] for leaf in tree.flatten(item)])[0][0]

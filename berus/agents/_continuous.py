@@ -8,7 +8,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from berus import losses, networks
-from berus._config import Count, Fraction, Natural, Positive
+from berus._config import Count, Fraction, Natural, Positive, Widths
 from berus.agents._definition import AgentDefinition, Decision, Loss, Objective, Situation, Tensor
 from berus.agents._experience import ReplayConfig, Replayed
 from berus.agents._variables import variables_of
@@ -23,7 +23,7 @@ class ContinuousConfig(ReplayConfig):
     batch_size: Count = 128
     replay_capacity: Count = 200_000
     min_replay_size: Count = 1_000
-    hidden_sizes: tuple[Count, ...] = (64, 64)
+    hidden_sizes: Widths = (64, 64)
     """Widths of the hidden layers of every network."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""

@@ -148,10 +148,14 @@ class AgentDefinition:
         """Called with the batch that `prepare` was given, after all the updates on it."""
 
     @classmethod
-    def _seed_weights(cls, seed: int) -> None:
+    def _prepare_framework(cls, seed: int) -> None:
+        """Called before each agent is built."""
         import tensorflow as tf
 
-        tf.random.set_seed(seed)
+        from berus.agents._xla import free_unused_programs
+
+        free_unused_programs()
+        tf.random.set_seed(seed)  # It also drops the kernels of the programs just freed.
 
     def _read_weights(self) -> Mapping[str, Sequence[Any]]:
         from berus.agents import _variables

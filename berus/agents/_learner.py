@@ -9,11 +9,13 @@ import tensorflow as tf
 import tree
 
 from berus._errors import UsageError
-from berus._layout import unpacker
+from berus._finite import is_finite
+from berus._layout import named_leaves, unpacker
 from berus.agents import _gathering, _variables
 from berus.agents._compiled import Compiled
 from berus.agents._definition import AgentDefinition, Loss, Objective, Tensor, Update
 from berus.agents._descent import descend, norm
+from berus.agents._random_ops import Seeds
 from berus.agents._store import Store
 from berus.agents._table_stores import ReplayStore
 from berus.agents._weights import Groups
@@ -52,6 +54,7 @@ class CompiledLearner:
         self._updates = list(definition.updates())
         self._seed = tf.Variable(seed, dtype=tf.int64, trainable=False)
         self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._seeds = Seeds(self._seed)
         names = [objective.name for objective in self.objectives]
         if len(set(names)) < len(names):
             raise ValueError(f"The objectives need different names, but they are {names}.")
@@ -68,17 +71,21 @@ class CompiledLearner:
 
     def save(self) -> Groups:
         """The learner's state, apart from the networks."""
-        return _variables.read(self._own_variables())
+        return _variables.read(self._own_variables(bool(self._seeds.drawn)))
 
     def restore(self, state: Groups) -> None:
-        _variables.assign(self._own_variables(), state)
+        _variables.assign(self._own_variables("random_ops" in state), state)
 
     def learn_from(self, store: Store) -> Progress:
         """Makes one call's worth of updates. `published` is empty if it has to be read anew."""
         apart = [(n, update) for n, update in self._numbered_updates() if update.batch_size]
         before = self.updates_done if apart else 0
         batches = store.draw()
-        progress = self.learn(batches.data, batches.weights)
+        try:
+            progress = self.learn(batches.data, batches.weights)
+        except FloatingPointError:
+            self._blame_experience(batches.data)
+            raise
         store.reprioritize(batches, progress.priorities)
         for number, update in apart:
             if self.updates_done // update.period > before // update.period:
@@ -147,18 +154,29 @@ class CompiledLearner:
             gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm, length)
         descend(objective.optimizer, gradients, objective.variables)
 
+    def _blame_experience(self, leaves: Sequence[Any]) -> None:
+        """Such a number can have come in with a stored table, and no learning rate would help."""
+        batch = self._unpack([getattr(leaf, "values", leaf) for leaf in leaves])
+        for path, leaf in named_leaves(batch, "item"):
+            if not path.startswith("item.extras") and not is_finite(leaf):
+                raise FloatingPointError(
+                    f"The loss became nan, since the stored {path} is not finite. To go on from "
+                    "the saved weights without that table, use --init-from and another --out."
+                ) from None
+
     def _diverged(self, what: str, value: float) -> FloatingPointError:
         return FloatingPointError(
             f"{what} became {value} by update {self.updates_done}. Try a lower learning rate, or "
             "smaller rewards and observations."
         )
 
-    def _own_variables(self) -> Groups:
+    def _own_variables(self, has_random_ops: bool) -> Groups:
         optimizers = {
             f"optimizer-{objective.name}": _variables.variables_of(objective.optimizer)
             for objective in self.objectives
         }
-        return {"counters": [self._seed, self._count], **optimizers}
+        random_ops = {"random_ops": [self._seeds.drawn]} if has_random_ops else {}
+        return {"counters": [self._seed, self._count], **optimizers, **random_ops}
 
     def _numbered_updates(self) -> Iterable[tuple[int, Update]]:
         return enumerate(self._updates, len(self.objectives) + 1)
@@ -166,7 +184,7 @@ class CompiledLearner:
     def _call(self, key: Any, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         """Calls `function`, which is compiled once for each `key`."""
         if key not in self._compiled:
-            self._compiled[key] = Compiled(function)
+            self._compiled[key] = Compiled(function, self._seeds)
         return self._compiled[key](arrays)
 
     def _update_apart(self, number: int, update: Update, store: Store) -> None:
@@ -175,7 +193,7 @@ class CompiledLearner:
 
         def run(*tensors: Tensor) -> list[Tensor]:
             update.apply(self._unpack(tensors), self._stream(number))
-            return []
+            return [tf.zeros([])]  # The memory of a function without outputs cannot be freed.
 
         self._call(number, run, tree.flatten(store.replay.sample(update.batch_size or 1).data))
 

@@ -15,7 +15,7 @@ class NumpyDefinition(AgentDefinition):
     _joins_teams = False
 
     @classmethod
-    def _seed_weights(cls, seed: int) -> None:
+    def _prepare_framework(cls, seed: int) -> None:
         pass
 
     def _read_weights(self) -> Mapping[str, Sequence[Any]]:

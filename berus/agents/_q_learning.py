@@ -7,7 +7,7 @@ from typing import Any
 import sonnet as snt
 
 from berus import networks
-from berus._config import Count, Fraction, Natural, Positive
+from berus._config import Count, Fraction, Natural, Positive, Widths
 from berus.agents._definition import (
     AgentDefinition,
     Decision,
@@ -24,7 +24,7 @@ from berus.types import NestedTensor
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ValueConfig:
-    hidden_sizes: tuple[Count, ...] = (50, 50)
+    hidden_sizes: Widths = (50, 50)
     """Widths of the network's hidden layers."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from berus._errors import UsageError
 from berus._files import Format, PathLike
+from berus._finite import first_fault, is_finite, not_finite
 from berus._runtime import silence_tensorflow
 from berus._state import read_state, write_state
 from berus.agents._policy import Policy
@@ -39,9 +40,13 @@ class PolicyActor(Actor):
         self._policy = policy
         self.steps = steps
         """The environment steps that it was trained for."""
+        self._taken = 0
         policy.reset(0)
 
     def select_action(self, observation: NestedArray) -> NestedArray:
+        self._taken += 1
+        if not is_finite(observation) and (fault := first_fault("observation", observation)):
+            raise not_finite(fault, f"before step {self._taken:,} of an episode")
         return self._policy.act((observation,), self.steps)[0]
 
     __call__ = select_action
@@ -51,6 +56,7 @@ class PolicyActor(Actor):
         self._policy.attach(environments)
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
+        self._taken = 0
         self._policy.reset(0)
 
     def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:

@@ -55,8 +55,6 @@ class TileCoder(NamedTuple):
     def __call__(self, observation: NestedArray) -> Any:
         """The index of each tiling's active feature."""
         numbers = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(observation)])
-        if np.isnan(numbers).any():
-            raise FloatingPointError("The observation became nan.")
         inside = np.minimum(np.maximum(numbers, self.low), self.high)
         cells = ((inside - self.low) * self.scale + self.shifts).astype(np.uint64)
         hashes = (cells @ self.multipliers >> np.uint64(32)).astype(np.int64)

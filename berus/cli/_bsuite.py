@@ -5,6 +5,7 @@ import functools
 import sys
 from pathlib import Path
 
+from berus._signals import Terminated
 from berus.cli import _values
 
 
@@ -33,10 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--shard", metavar="I/N", help="run part I of N, counted from 0 or from 1")
     add("--episodes", type=int, metavar="N", help="cap each id's episodes; scores are then partial")
-    add("--replay", default="embedded", metavar="NAME", help="embedded (the default) or reverb")
+    add("--replay", metavar="NAME", help="embedded (the default) or reverb")
     add("--mnist-dir", metavar="DIR", help="read MNIST from here instead of downloading it")
-    add("--stop-when-solved", action="store_true", help="end a deep_sea id once it is solved")
-    add("--force", action="store_true", help="delete results of another agent or config in DIR")
+    add(
+        "--stop-when-solved",
+        action="store_true",
+        default=None,
+        help="end a deep_sea id once it is solved",
+    )
+    add(
+        "--force",
+        action="store_true",
+        help="delete results of another agent, code or config in DIR",
+    )
     add("--quiet", action="store_true", help="show no progress")
 
 
@@ -68,5 +78,8 @@ def run(arguments: argparse.Namespace) -> int:
         print_scores(out)
         print(f"berus: error: {error}", file=sys.stderr)
         return 1
+    except (KeyboardInterrupt, Terminated):
+        print("berus: Finished ids are saved, and the same command resumes.", file=sys.stderr)
+        raise
     print_scores(out)
     return 0

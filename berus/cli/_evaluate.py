@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from berus.experiments import evaluate
+    from berus.experiments._scoreboard import cuts
 
     limit = arguments.episode_limit
     result = evaluate(
@@ -48,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
             "{max_return:.4g}) over {episodes} episodes, after {steps:,} steps of training".format(
                 **result
             )
+            + cuts(result)
         )
         for name, value in result.items():
             if name.startswith("mean_return/"):

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from berus._errors import UsageError, unknown
 from berus._runtime import silence_tensorflow
+from berus._signals import Terminated
 
 COMMANDS = {
     "bsuite": "run an agent on bsuite and print its scores",
@@ -35,12 +36,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         _tell(f"error: {error}")
         return 2
     except KeyboardInterrupt:
-        _tell("interrupted. Finished work is saved, and the same command resumes.")
+        _tell("interrupted.")
         return 130
+    except Terminated:
+        _tell("terminated.")
+        return 143
     except BrokenPipeError:  # As in `berus report DIR | head`. Python flushes once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except OSError as error:
+    except (OSError, FloatingPointError) as error:
         _tell(f"error: {error}")
         return 1
     return status

@@ -3,10 +3,12 @@
 import argparse
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 from berus._config import parse_value
 from berus._errors import UsageError, unknown
+from berus._signals import Terminated
 from berus.cli import _values
 from berus.cli._config_file import read_config_file
 
@@ -41,7 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--refresh-steps", "N", "an actor's steps between requests for weights (default: 100)"),
         ("--eval-every", "N", "steps between evaluations (default: a tenth of all; 0: none)"),
         ("--eval-episodes", "N", "episodes in each evaluation environment (default: 10)"),
-        ("--eval-episode-limit", "N", "steps at which such an episode is cut (default: 100000)"),
+        (
+            "--eval-episode-limit",
+            "N",
+            "steps at which such an episode is cut (default: by --steps)",
+        ),
         ("--checkpoint-seconds", "S", "time between checkpoints (default: 120)"),
     ]:
         add(flag, type=parse_value, metavar=metavar, help=meaning)
@@ -55,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--replay", metavar="NAME", help="embedded (the default) or reverb (with --actors)")
     add("--ray", metavar="ADDRESS", help="with --actors: your cluster, not a private local one")
     add("--init-from", metavar="DIR", help="start a new run from the weights of another")
-    add("--force", action="store_true", help="delete a run in DIR that cannot be resumed")
+    add("--force", action="store_true", help="start again if the run in DIR differs in any way")
     add("--quiet", action="store_true", help="show no progress")
 
 
@@ -85,15 +91,26 @@ def run(arguments: argparse.Namespace) -> int:
             progress=not arguments.quiet,
             **options,
         )
-    except (UsageError, OSError):
+    except UsageError:
+        raise
+    except (KeyboardInterrupt, Terminated):
+        _say_what_is_kept(arguments.out)
         raise
     except Exception as error:
-        if not isinstance(error, FloatingPointError):
+        if not isinstance(error, FloatingPointError | MemoryError | OSError):
             traceback.print_exc()
-        print(f"berus: the run failed: {error}\nIts last checkpoint is kept.", file=sys.stderr)
+        print(f"berus: the run failed: {error}", file=sys.stderr)
+        _say_what_is_kept(arguments.out)
         return 1
     _print(result)
     return 0
+
+
+def _say_what_is_kept(out: str) -> None:
+    from berus.experiments._train import checkpointed_steps
+
+    if steps := checkpointed_steps(Path(out).expanduser()):
+        print(f"berus: {out} has a checkpoint to resume from, at step {steps:,}.", file=sys.stderr)
 
 
 def _split(path: str, agent: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -121,10 +138,14 @@ def _evaluation_sets(words: list[str]) -> dict[str, list[str]]:
 
 
 def _print(result: dict[str, Any]) -> None:
+    from berus.experiments._scoreboard import cuts
+
     print(f"{result['steps']:,} steps, {result['episodes']:,} episodes")
     if result["recent_return"] is not None:
         print(f"mean return of the last 100 training episodes: {result['recent_return']:.4g}")
     for name, scores in result["evaluation"].items():
-        print(f"latest policy on {name}: {scores['mean_return']:.4g} ± {scores['std_return']:.2g}")
+        mean = f"{scores['mean_return']:.4g} ± {scores['std_return']:.2g}"
+        print(f"latest policy on {name}: {mean}{cuts(scores)}")
     if best := result["best"]:
-        print(f"best policy on {best['set']}: {best['mean_return']:.4g}, at step {best['steps']:,}")
+        mean = f"{best['mean_return']:.4g}{cuts(best)}"
+        print(f"best policy on {best['set']}: {mean}, at step {best['steps']:,}")

@@ -53,8 +53,11 @@ class _LiveCode:
     def load(self) -> Any:
         return self.function
 
-    def own_digest(self) -> str:
-        return locate(self.function).own_digest()
+    def digest(self) -> str:
+        return locate(self.function).digest()
+
+    def version_1_digests(self) -> tuple[str, str]:
+        return locate(self.function).version_1_digests()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +101,7 @@ class EnvironmentSource:
 
     def digest(self) -> str | None:
         """A hash of the user's code, or None for a built-in name."""
-        return None if self.code is None else self.code.own_digest()
+        return None if self.code is None else self.code.digest()
 
     def __call__(self, seed: int) -> dm_env.Environment:
         seed = checked("seed", seed, Natural)

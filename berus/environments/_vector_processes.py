@@ -17,6 +17,7 @@ import cloudpickle
 import dm_env
 
 from berus._errors import UsageError
+from berus._seeding import seed_globals
 from berus._user_code import ObjectCode, UserCode, locate
 from berus._workers import POLL_SECONDS, Worker, serve, stop
 from berus.environments._vector_hosts import Factory, close_environment, make_environment
@@ -178,7 +179,9 @@ class _Resident:
         self._environment: Any = None
 
     def make(self, factory: UserCode, seed: int) -> list[str]:
-        self._environment = make_environment(factory.load(), seed)
+        function = factory.load()
+        seed_globals(seed)
+        self._environment = make_environment(function, seed)
         return sys.path
 
     def reset(self) -> dm_env.TimeStep:

@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import inspect
 import json
-import random
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from dataclasses import MISSING
+from typing import Any, cast
 
 import dm_env
 import numpy as np
@@ -16,6 +16,7 @@ from berus import agents
 from berus._config import make_config
 from berus._errors import UsageError, unknown
 from berus._fingerprint import fingerprint
+from berus._seeding import FRAMEWORKS, seed_globals
 from berus._user_code import FileCode, UserCode, locate
 from berus.agents._registry import BUILT_IN, load_definition
 from berus.core import Actor
@@ -23,20 +24,6 @@ from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 
 AgentLike = str | Callable[..., Any]
-
-_SEEDERS: dict[str, Callable[[Any, int], object]] = {
-    "tensorflow": lambda tf, seed: tf.random.set_seed(seed),
-    "torch": lambda torch, seed: torch.manual_seed(seed),
-}
-
-
-class Description(NamedTuple):
-    """What is known about an agent once its code is loaded."""
-
-    digest: str | None
-    configs: list[dict[str, Any]]
-    """Each set of options as JSON, with a definition's defaults filled in."""
-    takes_seed: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,21 +69,35 @@ class AgentSource:
             return [field.name for field in dataclasses.fields(definition.Config)]
         return _Factory(self.name, self._load()).option_names
 
-    def describe(self, option_sets: list[dict[str, Any]]) -> Description:
-        """Loads the agent and checks that it takes each of `option_sets`."""
-        target = self._load()
-        digest = None if self.code is None else self.code.digest()
-        if _is_definition(target):
-            configs = [_fields(make_config(target.Config, options)) for options in option_sets]
-            return Description(digest, [_as_json(config) for config in configs], True)
+    def digest(self) -> str | None:
+        return None if self.code is None else self.code.digest()
+
+    def takes_seed(self) -> bool:
+        return self.definition() is not None or _Factory(self.name, self._load()).takes_seed
+
+    def defaults(self) -> dict[str, Any]:
+        """Those of a definition. A factory's are part of its code."""
+        return {
+            f.name: f.default if f.default_factory is MISSING else f.default_factory()
+            for f in self._option_fields()
+            if f.default is not MISSING or f.default_factory is not MISSING
+        }
+
+    def values_before(self) -> dict[str, Any]:
+        """For options that a definition gained, the values that give its earlier behaviour."""
+        fields = self._option_fields()
+        return {f.name: f.metadata["before"] for f in fields if "before" in f.metadata}
+
+    def config(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Checks that the agent takes `options`, and fills in a definition's defaults."""
+        if (definition := self.definition()) is not None:
+            return _fields(make_config(definition.Config, options))
         if self.replay != "embedded":
             raise UsageError(
                 f"{self.name} is a factory, which makes its own replay. Leave out --replay."
             )
-        factory = _Factory(self.name, target)
-        for options in option_sets:
-            factory.check(options)
-        return Description(digest, list(map(_as_json, option_sets)), factory.takes_seed)
+        _Factory(self.name, self._load()).check(options)
+        return dict(options)
 
     def build(
         self,
@@ -107,19 +108,24 @@ class AgentSource:
     ) -> Actor:
         """A fresh actor, made after seeding the process's global generators if asked to."""
         target = self._load()
-        seeded = [] if global_seed is None else _seed_globals(global_seed)
+        loaded = sys.modules.keys() & FRAMEWORKS
+        if global_seed is not None:
+            seed_globals(global_seed)
         if _is_definition(target):
             config = make_config(target.Config, options)
             return agents.make_agent(target, spec, config, seed=seed, replay=self.replay)
         factory = _Factory(self.name, target)
         actor = factory.make(spec, options, seed)
-        unseeded = any(name in sys.modules and name not in seeded for name in _SEEDERS)
-        if unseeded and global_seed is not None:
+        if global_seed is not None and sys.modules.keys() & FRAMEWORKS != loaded:
             # The factory imported its framework, so this first actor was made before the seeding.
             close(actor)
-            _seed_globals(global_seed)
+            seed_globals(global_seed)
             actor = factory.make(spec, options, seed)
         return actor
+
+    def _option_fields(self) -> "tuple[dataclasses.Field[Any], ...]":
+        definition = self.definition()
+        return () if definition is None else dataclasses.fields(definition.Config)
 
     def _load(self) -> Any:
         return load_definition(self.name) if self.code is None else self.code.load()
@@ -227,16 +233,6 @@ def _is_definition(target: object) -> bool:
     return isinstance(target, type) and issubclass(target, agents.AgentDefinition)
 
 
-def _seed_globals(seed: int) -> list[str]:
-    """Returns the frameworks that were loaded, and so could be seeded."""
-    random.seed(seed)
-    np.random.seed(seed)
-    loaded = [name for name in _SEEDERS if name in sys.modules]
-    for name in loaded:
-        _SEEDERS[name](sys.modules[name], seed)
-    return loaded
-
-
 def _name_of(function: object) -> str:
     while isinstance(function, functools.partial):
         function = function.func
@@ -247,7 +243,7 @@ def _fields(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
 
 
-def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
+def as_json(options: Mapping[str, Any]) -> dict[str, Any]:
     def stand_in(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
@@ -256,3 +252,12 @@ def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
         return f"{_name_of(value)} {fingerprint(value)}"
 
     return dict(json.loads(json.dumps(dict(options), default=stand_in)))
+
+
+def is_plain(value: Any) -> bool:
+    """Whether JSON gives it back, apart from tuples as lists."""
+    if type(value) in (list, tuple):
+        return all(map(is_plain, value))
+    if type(value) is dict:
+        return all(type(key) is str and is_plain(part) for key, part in value.items())
+    return type(value) in (type(None), bool, int, float, str) or isinstance(value, np.generic)

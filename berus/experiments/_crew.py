@@ -3,9 +3,13 @@
 import abc
 import contextlib
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from berus._finite import NotFinite
+from berus._layout import Mismatch
+from berus._seeding import globals_seeded, seed_globals
 from berus.agents._checkpoint import Checkpoint
 from berus.environments import VectorEnvironment
 from berus.environments._bsuite import stream_seed
@@ -51,6 +55,8 @@ class Setup(NamedTuple):
 class Crew(abc.ABC):
     learning: Learning
     spec: EnvironmentSpec
+    is_sound = True
+    """False after an error that may have left the agent unfit to be saved."""
 
     @abc.abstractmethod
     def save_wrappers(self) -> list[Any]:
@@ -83,17 +89,29 @@ class Crew(abc.ABC):
 def local_crew(setup: Setup, checkpoint: Checkpoint | None) -> Iterator[Crew]:
     seed = setup.seed_for("agent")
     rest = setup.options, seed, setup.envs, checkpoint
-    if setup.lineup is None:
-        trainee = make_trainee(setup.agent, setup.spec, *rest)
-    else:
-        trainee = TeamTrainee(setup.agent, setup.lineup, _by_agent(setup.spec), *rest)
     start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
-    with contextlib.closing(trainee), setup.environments(f"environments from {start}") as worlds:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(globals_seeded(setup.seed_for("globals")))
+        if setup.lineup is None:
+            trainee = make_trainee(setup.agent, setup.spec, *rest)
+        else:
+            trainee = TeamTrainee(setup.agent, setup.lineup, _by_agent(setup.spec), *rest)
+        stack.callback(trainee.close)
+        if start:  # Or each resumption would meet the first one's episodes again.
+            seed_globals(setup.seed_for(f"globals from {start}"), tensorflow=False)
+        worlds = stack.enter_context(setup.environments(f"environments from {start}"))
         yield _LocalCrew(setup, trainee, worlds)
 
 
 def dealt(states: Sequence[Any], count: int) -> list[Any]:
     return [states[index % len(states)] for index in range(count)]
+
+
+def _may_have_harmed(actor: object, error: Exception) -> bool:
+    """Whether it arose in a call to the actor, other than by a check of what that was given."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_inside = any(frame.f_locals.get("self") is actor for frame in frames)
+    return is_inside and not isinstance(error, NotFinite | Mismatch)
 
 
 class _LocalCrew(Crew):
@@ -104,12 +122,15 @@ class _LocalCrew(Crew):
         self._observers = setup.observers or ()
         self._environments = environments
         self._turn = 1
+        self._wrappers = environments.call(save_wrappers)
+        """As of the latest turn, since an environment's process may die with its own."""
 
     def save_wrappers(self) -> list[Any]:
-        return self._environments.call(save_wrappers)
+        return self._wrappers
 
     def restore_wrappers(self, states: Sequence[Any]) -> None:
         self._environments.call(restore_wrappers, dealt(states, len(self._environments)))
+        self._wrappers = self._environments.call(save_wrappers)
 
     def begin(self, counter: Counter, logger: Logger, total: int) -> None:
         actor = self.learning.actor
@@ -119,7 +140,15 @@ class _LocalCrew(Crew):
 
     def advance(self, wanted: int, stop: Stop) -> int:
         began = time.perf_counter()
-        done = self._loop.run(num_steps=min(self._turn, wanted))
+        try:
+            done = self._loop.run(num_steps=min(self._turn, wanted))
+        except Exception as error:
+            self.is_sound = not _may_have_harmed(self.learning.actor, error)
+            with contextlib.suppress(Exception):
+                self._wrappers = self._environments.call(save_wrappers)
+            raise
+        if any(self._wrappers):
+            self._wrappers = self._environments.call(save_wrappers)
         fitting = int(done * TURN_SECONDS / (time.perf_counter() - began))
         self._turn = max(1, min(2 * self._turn, fitting))
         return done

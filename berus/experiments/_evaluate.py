@@ -1,14 +1,18 @@
 """Plays the policy of a training run."""
 
 import contextlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from berus._config import Count, Natural, checked
 from berus._errors import UsageError
 from berus._files import PathLike
-from berus._runtime import silence_tensorflow
+from berus._record import RECORD_NAME, RunRecord
+from berus._runtime import share_gpu, silence_tensorflow
+from berus._seeding import globals_seeded
+from berus._user_code import forget_edited_modules
 from berus.adders import EpisodeRecorder
 from berus.agents._saved_policy import actor_from, find_policy, members_of, read_policy
 from berus.core import Actor
@@ -18,7 +22,6 @@ from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._evaluation import (
     DEFAULT_EPISODE_LIMIT,
     check_same_spec,
-    global_generators_kept,
     held_out,
     play,
     summary,
@@ -26,7 +29,6 @@ from berus.experiments._evaluation import (
 )
 from berus.experiments._team_trainee import make_lineup
 from berus.experiments._trainee import closed_after
-from berus.experiments._training_folder import TrainingRecord
 from berus.loops import Team
 from berus.specs import EnvironmentSpec, _by_agent, make_environment_spec
 
@@ -58,52 +60,85 @@ def evaluate(
 
     Returns:
         "mean_return", "std_return", "min_return", "max_return", "mean_length", the number of
-        "episodes", each of their "returns", and the "steps" that the policy was trained for. With
-        several agents, a return is the sum over those that the run's own agent plays, and
-        "mean_return/AGENT" and "returns/AGENT" give each one's.
+        "episodes", each of their "returns", the "cut_episodes" that reached the "episode_limit",
+        and the "steps" that the policy was trained for. With several agents, a return is the sum
+        over those that the run's own agent plays, and "mean_return/AGENT" and "returns/AGENT"
+        give each one's.
     """
     silence_tensorflow()
+    share_gpu()
+    forget_edited_modules()
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Natural)
     episode_limit = checked("episode_limit", episode_limit, Count)
     folder = Path(directory).expanduser()
-    run = TrainingRecord.read(folder)
+    run = RunRecord.read(folder)
+    if run is None or run.environment is None:
+        raise UsageError(f"{folder} is not a training run: it has no {RECORD_NAME} of one.")
     saved = read_policy(find_policy(folder, last=last))
     recorder = None if record is None else EpisodeRecorder(_new_file(record))
     source = EnvironmentSource.of(environment or _named("environment", run.environment))
-    actor_seed = stream_seed(seed, "test", "agent")
-    with global_generators_kept(), contextlib.ExitStack() as stack:
+
+    def factory(member: Any, name: str | None) -> AgentSource:
+        ours = member is None or member in saved["scored"]
+        return AgentSource.of((ours and agent) or _named("agent", name or run.agent, ours))
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(globals_seeded(stream_seed(seed, "test", "global")))
         world = stack.enter_context(held_out(source, seed, "test", saved["wrappers"]))
         spec = make_environment_spec(world)
         check_same_spec(source.name, spec, saved["trained_on"])
         lineup = make_lineup(spec, players)
-
-        def revive(policy: Any, name: str, own: EnvironmentSpec, seed: int, ours: bool) -> Actor:
-            if policy is not None and policy["kind"] != "actor":
-                return actor_from(policy, seed)
-            factory = AgentSource.of((ours and agent) or _named("agent", name, ours))
-            made = factory.build(own, run.config if ours else {}, seed, seed)
-            return stack.enter_context(closed_after(made, policy and policy["state"]))
-
-        if lineup is None:
-            actor, scored = revive(saved, run.agent, spec, actor_seed, True), None
-        else:
-            team_spec, actors = _by_agent(spec), dict[Any, Actor]()
-            scored = [name for name in saved["scored"] if name not in lineup.players]
-            for name, member in members_of(saved).items():
-                own = team_spec.agents[name], stream_seed(actor_seed, str(name), "agent")
-                if name in lineup.players:
-                    player = lineup.players[name].build(own[0], {}, own[1])
-                    actors[name] = stack.enter_context(closed_after(player))
-                else:
-                    actors[name] = revive(member["policy"], member["source"], *own, name in scored)
-            actor = Team(team_spec, actors)
-        outcomes = play(actor, world, episodes, episode_limit, recorder=recorder)
+        others = lineup.players if lineup else {}
+        scored = [name for name in saved["scored"] if name not in others] if lineup else None
+        actor_seed = stream_seed(seed, "test", "agent")
+        made = revived(saved, spec, actor_seed, run.config, factory, others, seed_globals=True)
+        played = play(stack.enter_context(made), world, episode_limit, recorder=recorder)
+        outcomes = list(itertools.islice(played, episodes))
     if recorder is not None:
         recorder.close()
-    returns = {"returns": [total_of(reward, scored) for reward, _ in outcomes]}
-    if lineup is not None:
-        returns |= {f"returns/{a}": [total_of(r[a]) for r, _ in outcomes] for a in actors}
-    return {**summary(outcomes, scored), **returns, "steps": saved["steps"]}
+    returns = {"returns": [total_of(outcome.reward, scored) for outcome in outcomes]}
+    for name in members_of(saved) if lineup else ():
+        returns[f"returns/{name}"] = [total_of(outcome.reward[name]) for outcome in outcomes]
+    return {**summary(outcomes, episode_limit, scored), **returns, "steps": saved["steps"]}
+
+
+@contextlib.contextmanager
+def revived(
+    saved: Mapping[str, Any],
+    spec: EnvironmentSpec,
+    seed: int,
+    options: Mapping[str, Any],
+    factory: Callable[[Any, str | None], AgentSource],
+    players: Mapping[Any, AgentSource] | None = None,
+    *,
+    seed_globals: bool = False,
+) -> Iterator[Actor]:
+    """The actor of a saved policy. In a team, `players` take the places of some members.
+
+    A factory's actor needs its code. `factory` finds that from the member's id and stored name,
+    which are None outside a team. `options` are those of the run's own agent.
+    """
+
+    def revive(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
+        if policy is not None and policy["kind"] != "actor":
+            return actor_from(policy, seed)
+        config = options if member is None or member in saved["scored"] else {}
+        made = factory(member, name).build(own, config, seed, seed if seed_globals else None)
+        return stack.enter_context(closed_after(made, policy and policy["state"]))
+
+    with contextlib.ExitStack() as stack:
+        if saved["kind"] != "team":
+            yield revive(saved, spec, seed, None, None)
+            return
+        team_spec, actors = _by_agent(spec), dict[Any, Actor]()
+        for name, member in members_of(saved).items():
+            own = team_spec.agents[name], stream_seed(seed, str(name), "agent")
+            if players and name in players:
+                player = players[name].build(own[0], {}, own[1])
+                actors[name] = stack.enter_context(closed_after(player))
+            else:
+                actors[name] = revive(member["policy"], *own, name, member["source"])
+        yield Team(team_spec, actors)
 
 
 def _named(part: str, name: str, ours: bool = True) -> str:

@@ -2,18 +2,19 @@
 
 import contextlib
 import dataclasses
-import random
+import itertools
 import statistics
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
 import tree
 
 from berus._errors import UsageError
+from berus._fingerprint import fingerprint
 from berus._layout import named_leaves
+from berus._seeding import globals_seeded
 from berus.adders import Adder
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
@@ -21,29 +22,69 @@ from berus.environments._source import EnvironmentSource
 from berus.loops import EpisodeTracker
 from berus.loops._attaching import attach
 from berus.specs import EnvironmentSpec
-from berus.wrappers import StepLimitWrapper
 from berus.wrappers._state import restore_wrappers
 
 DEFAULT_EPISODE_LIMIT = 100_000
 
+_EPISODES = 10
+_EVALUATIONS = 10
+_FREE_STEPS = 1000
+"""What the shortest run may spend. Most benchmarks end their episodes by then."""
+_SHARE = 0.5
+"""Of the steps of training, beyond which evaluations are skipped."""
+
 Factory = Callable[[int], dm_env.Environment]
-Outcome = tuple[Any, int]
-"""An episode's return, with the structure of the rewards, and its length."""
+ActorFactory = Callable[[int], contextlib.AbstractContextManager[Actor]]
 Scores = dict[str, dict[str, Any]]
 """A `summary` for each set of environments."""
 
 
+class Outcome(NamedTuple):
+    reward: Any
+    """The episode's return, with the structure of the rewards."""
+    length: int
+    is_cut: bool
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationPlan:
+    """What the user named is obeyed. Where they named nothing, the cost is kept within bounds."""
+
     sets: Mapping[str, Sequence[EnvironmentSource]]
-    every: int
-    episodes: int
-    episode_limit: int
-    seed: int
+    every: int | None
+    episodes: int | None
+    episode_limit: int | None
+    total_steps: int
+    seed: int = 0
+    agent_digest: str | None = None
+    longest_episode: int = 0
+    """Of training."""
+
+    @property
+    def period(self) -> int:
+        return -(-self.total_steps // _EVALUATIONS) if self.every is None else self.every
+
+    @property
+    def limit(self) -> int:
+        """By default, well beyond the length at which episodes have been seen to end."""
+        usual = max(_FREE_STEPS, self.total_steps // _EVALUATIONS, 2 * self.longest_episode)
+        return self.episode_limit or min(usual, DEFAULT_EPISODE_LIMIT)
+
+    def can_afford(self, spent: float, trained: int) -> bool:
+        """Whether to play one more, after `spent` steps of evaluation and `trained` of training."""
+        return self.every is not None or spent < max(_FREE_STEPS, _SHARE * trained)
+
+    def identities(self) -> dict[str, str]:
+        """For each set, a hash of all that its scores depend on, but for weights and `limit`."""
+        common = self.episodes, self.seed, self.agent_digest
+        return {
+            name: fingerprint(repr((name, list(map(_identity, sources)), common)).encode())
+            for name, sources in self.sets.items()
+        }
 
     def play(
         self,
-        make_actor: Callable[[int], contextlib.AbstractContextManager[Actor]],
+        make_actor: ActorFactory,
         wrappers: Sequence[Any],
         stop: Callable[[], bool] = lambda: False,
         scored: Sequence[Any] | None = None,
@@ -54,15 +95,22 @@ class EvaluationPlan:
             for number, source in enumerate(sources):
                 purpose = f"evaluation {name} {number}"
                 with (
-                    global_generators_kept(),
+                    globals_seeded(stream_seed(self.seed, purpose, "global")),
                     make_actor(stream_seed(self.seed, purpose, "agent")) as actor,
                     held_out(source, self.seed, purpose, wrappers) as world,
                 ):
-                    played = play(actor, world, self.episodes, self.episode_limit, stop=stop)
-                if len(played) < self.episodes:
+                    episodes = play(actor, world, self.limit, stop=stop)
+                    for outcome in itertools.islice(episodes, self.episodes or _EPISODES):
+                        outcomes[name].append(outcome)
+                        if outcome.is_cut and not (self.episodes or self.episode_limit):
+                            break
+                if stop():
                     return None
-                outcomes[name] += played
-        return {name: summary(played, scored) for name, played in outcomes.items()}
+        return {name: summary(played, self.limit, scored) for name, played in outcomes.items()}
+
+
+def _identity(source: EnvironmentSource) -> object:
+    return source.name if source.code is None else (source.digest(), sorted(source.options.items()))
 
 
 def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
@@ -97,48 +145,34 @@ def held_out(
         yield environment
 
 
-@contextlib.contextmanager
-def global_generators_kept() -> Iterator[None]:
-    """Undoes what the block does to the generators that users' code may share with training."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_rng_state, torch.get_rng_state())
-        yield
-
-
 def play(
     actor: Actor,
     environment: dm_env.Environment,
-    episodes: int,
     episode_limit: int,
     *,
     recorder: Adder | None = None,
     stop: Callable[[], bool] = lambda: False,
-) -> list[Outcome]:
-    """Each episode's outcome; fewer once `stop()` is true."""
-    outcomes: list[Outcome] = []
-    limited = StepLimitWrapper(environment, episode_limit)
+) -> Iterator[Outcome]:
+    """Episode after episode, until `stop()` is true."""
     attach(actor, (environment,))
     tracker = EpisodeTracker(environment.reward_spec())
-    for _ in range(episodes):
-        timestep = limited.reset()
+    while True:
+        timestep, length, is_cut = environment.reset(), 0, False
         actor.observe_first(timestep)
         if recorder is not None:
             recorder.add_first(timestep)
         while not timestep.last():
             if stop():
-                return outcomes
+                return
             action = actor.select_action(timestep.observation)
-            timestep = limited.step(action)
+            timestep, length = environment.step(action), length + 1
+            if is_cut := length == episode_limit and not timestep.last():
+                timestep = timestep._replace(step_type=dm_env.StepType.LAST)
             actor.observe(action, timestep)
             if recorder is not None:
                 recorder.add(action, timestep)
             tracker.step(timestep.reward)
-        result = tracker.finish()
-        outcomes.append((result["episode_return"], result["episode_length"]))
-    return outcomes
+        yield Outcome(tracker.finish()["episode_return"], length, is_cut)
 
 
 def total_of(reward: Any, scored: Sequence[Any] | None = None) -> float:
@@ -152,15 +186,19 @@ def by_agent(name: str, rewards: Sequence[Mapping[Any, Any]]) -> dict[str, float
     return {f"{name}/{a}": statistics.fmean(total_of(r[a]) for r in rewards) for a in rewards[0]}
 
 
-def summary(outcomes: Sequence[Outcome], scored: Sequence[Any] | None = None) -> dict[str, Any]:
-    rewards, lengths = zip(*outcomes, strict=True)
+def summary(
+    outcomes: Sequence[Outcome], limit: int, scored: Sequence[Any] | None
+) -> dict[str, Any]:
+    rewards, lengths, cut = zip(*outcomes, strict=True)
     returns = [total_of(reward, scored) for reward in rewards]
     return {
         "mean_return": statistics.fmean(returns),
         "std_return": float(np.std(returns)),
-        "min_return": min(returns),
-        "max_return": max(returns),
+        "min_return": float(np.min(returns)),
+        "max_return": float(np.max(returns)),
         "mean_length": statistics.fmean(lengths),
         "episodes": len(returns),
+        "cut_episodes": sum(cut),
+        "episode_limit": limit,
         **({} if scored is None else by_agent("mean_return", rewards)),
     }

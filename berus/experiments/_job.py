@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import operator
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import dm_env
 
+from berus._scratch import ScratchFolder
 from berus.core import Actor
 from berus.environments._bsuite import load_bsuite, stream_seed
 from berus.experiments._agents import AgentSource, close
@@ -100,9 +100,9 @@ class Job:
     def _environment(self) -> dm_env.Environment:
         if self.mnist_files is None:
             return load_bsuite(self.bsuite_id, self.seed, mnist_dir=self.mnist_dir)
-        with tempfile.TemporaryDirectory(prefix="berus-mnist-") as folder:
+        with ScratchFolder() as folder:
             for name, content in self.mnist_files.items():
-                Path(folder, name).write_bytes(content)
+                (folder / name).write_bytes(content)
             return load_bsuite(self.bsuite_id, self.seed, mnist_dir=folder)
 
 

@@ -32,7 +32,8 @@ class Run(NamedTuple):
     """One seed and one point of the grid."""
 
     folder: Path
-    seed: int
+    seed: int | None
+    """None if the user named none."""
     options: dict[str, Any]
 
 
@@ -95,17 +96,22 @@ def plan_runs(
         labels, values = zip(*point, strict=True)
         options = {**config, **dict(zip(axes, values, strict=True))}
         folder = out / ",".join(labels) if grid or seeds is not None else out
-        runs.append(Run(folder, options.pop("seed"), options))
+        own_seed = options.pop("seed")
+        is_named = seed is not None or seeds is not None
+        runs.append(Run(folder, own_seed if is_named else None, options))
     return runs
 
 
-def plan_items(runs: int, ids: Iterable[str], episodes: int | None, shard: Shard) -> list[Item]:
-    """The shard's items, longest first. Dealing them out in that order makes shards even."""
+def plan_items(caps: Sequence[int | None], ids: Iterable[str], shard: Shard) -> list[Item]:
+    """The shard's items, longest first. Dealing them out in that order makes shards even.
+
+    `caps` has each run's limit on episodes.
+    """
     items = [
         Item(run, bsuite_id, min(episodes or full, full))
         for bsuite_id in sorted(ids)
         for full in [experiment_of(bsuite_id).episodes]
-        for run in range(runs)
+        for run, episodes in enumerate(caps)
     ]
     items.sort(key=lambda item: item.expected_steps, reverse=True)
     return items[shard.part :: shard.parts]

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
+from berus.experiments._worker import WARNING
 from berus.loggers._throttle import Throttle
-from berus.replay._backends import OPEN_PORT, announce_open_port
 
 _LOG_SECONDS = 30
 
@@ -34,6 +34,7 @@ class _Display:
         self._task = self._bar.add_task("", total=1)
         self._log_is_due = Throttle(_LOG_SECONDS)
         self._start = 0.0
+        self._warnings: set[str] = set()
 
     def __enter__(self: DisplayT) -> DisplayT:
         return self
@@ -43,10 +44,10 @@ class _Display:
             self._bar.stop()
 
     def say(self, line: str) -> None:
-        if line == OPEN_PORT:  # Every worker says it.
-            announce_open_port()
-        else:
+        if line not in self._warnings:  # Every worker would say it again.
             self._console.print(Text.from_ansi(line))
+        if line.startswith(WARNING):
+            self._warnings.add(line)
 
     def note(self, line: str) -> None:
         if self._visible:

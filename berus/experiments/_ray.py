@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import secrets
+import signal
 import socket
 import tempfile
 import time
@@ -13,6 +14,8 @@ from typing import Any
 from unittest import mock
 
 from berus._errors import UsageError
+from berus._scratch import ScratchFolder
+from berus._signals import handler_kept
 
 PRIVATE = "local"
 START_SECONDS = 600
@@ -56,8 +59,15 @@ def session(address: str, cpus: int) -> Iterator[None]:
         if not ray.is_initialized():
             options = stack.enter_context(_private(cpus)) if address == PRIVATE else {}
             stack.callback(ray.shutdown, wait_for_processes=True)
-            _start(address, options)
+            with handler_kept(signal.SIGTERM):  # Ray puts its own in place.
+                _start(address, options)
         yield
+
+
+def has_several_nodes() -> bool:
+    import ray
+
+    return sum(node["Alive"] for node in ray.nodes()) > 1  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager
@@ -68,9 +78,7 @@ def _private(cpus: int) -> Iterator[dict[str, Any]]:
 
     forget_token = _raylet.AuthenticationTokenLoader.instance().reset_cache  # type: ignore[attr-defined]
     with (
-        tempfile.TemporaryDirectory(
-            prefix="ray", dir=_short_temporary(), ignore_cleanup_errors=True
-        ) as folder,
+        ScratchFolder(_short_temporary()) as folder,
         # With a token given, Ray writes none into the home folder.
         mock.patch.dict(os.environ, _PRIVATE_SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32)),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -83,7 +91,7 @@ def _private(cpus: int) -> Iterator[dict[str, Any]]:
                 "num_cpus": cpus,
                 "include_dashboard": False,
                 "object_store_memory": _OBJECT_STORE_BYTES,
-                "_temp_dir": folder,
+                "_temp_dir": str(folder),
             }
         finally:
             forget_token()

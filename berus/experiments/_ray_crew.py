@@ -41,7 +41,7 @@ def ray_crew(
         _ray.session(address, actors + 1),
         contextlib.closing(RemoteLearning(parcel, setup.agent.replay == "reverb", say)) as learning,
     ):
-        learning.start(checkpoint)
+        learning.start(checkpoint, address != _ray.PRIVATE or _ray.has_several_nodes())
         with contextlib.closing(
             _RayCrew(setup, parcel, learning, actors, refresh_steps, say)
         ) as crew:
@@ -159,8 +159,8 @@ class _RayCrew(Crew):
         seat.deaths_in_a_row += 1
         if seat.deaths_in_a_row >= _LIVES:
             raise ConnectionError(
-                f"The process of {seat.name} died {_LIVES} times in a row, so the run ends. Its "
-                f"last checkpoint is kept. Ray says: {death.__cause__}"
+                f"The process of {seat.name} died {_LIVES} times in a row, so the run ends. "
+                f"Ray says: {death.__cause__}"
             ) from None
         self._say(f"The process of {seat.name} died. A new one takes its place.")
 

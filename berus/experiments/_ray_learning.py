@@ -16,7 +16,6 @@ from berus.experiments._crew import TURN_SECONDS, Stop
 from berus.experiments._ray_roles import PIECE_BYTES, Learner, ReplayServer
 from berus.experiments._trainee import Learning
 from berus.loggers._throttle import Throttle
-from berus.replay._backends import announce_open_port
 
 _LEARNER, _SERVER = "learner", "replay server"
 _ANSWER_SECONDS = 5
@@ -32,12 +31,14 @@ class RemoteLearning(Learning):
         self.process = _ray.spawn(Learner, num_cpus=1, num_gpus=gpus)
         self._loaded = self.process.load.remote(parcel)
         self._server = _ray.spawn(ReplayServer, num_cpus=0) if has_table else None
+        self._say = say
         self._patience = _ray.Patience("the learner", say)
         self._asked: dict[Any, str] = {}
         self._metrics: dict[str, Any] = {}
         self._question_is_due = Throttle(TURN_SECONDS)
 
-    def start(self, checkpoint: Checkpoint | None) -> None:
+    def start(self, checkpoint: Checkpoint | None, is_cluster: bool) -> None:
+        """Only on a cluster can other hosts reach the table."""
         while not ray.wait([self._loaded], timeout=1)[0]:
             self._patience.check()
         self._answer(_LEARNER, self._loaded)
@@ -46,9 +47,13 @@ class RemoteLearning(Learning):
             self.policy_state = checkpoint.state["agent"]["policy"]
             if checkpoint.replay is not None:
                 self._send_table(checkpoint.replay)
-        self.address = self._answer(_LEARNER, self.process.start.remote(self._server, state))
-        if self.address is not None:
-            announce_open_port()
+        call = self.process.start.remote(self._server, is_cluster, state)
+        self.address = self._answer(_LEARNER, call)
+        if self.address is not None and is_cluster:
+            self._say(
+                f"The Reverb server at {self.address} is open to other hosts, for the cluster's "
+                "sake, and has no authentication. Keep others out with a firewall."
+            )
 
     def check(self, *, wait: bool = False) -> None:
         """Raises if either has died or failed. Without `wait`, it may take a few calls to know."""
@@ -108,7 +113,4 @@ class RemoteLearning(Learning):
         try:
             return _ray.result(call)
         except _ray.Died as death:
-            raise ConnectionError(
-                f"The {who} died, so the run ends. The same command resumes from the last "
-                f"checkpoint. Ray says: {death}"
-            ) from None
+            raise ConnectionError(f"The {who} died, so the run ends. Ray says: {death}") from None

@@ -1,20 +1,19 @@
 """What runs in each process of a distributed training run. Each class is a Ray actor."""
 
 import contextlib
-import logging
 import os
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 
 from berus._errors import UsageError
+from berus._files import writing
 from berus._layout import spec_from_json, spec_to_json
-from berus._runtime import silence_tensorflow, single_thread_environment
+from berus._runtime import share_gpu, silence_tensorflow, single_thread_environment
+from berus._scratch import ScratchFolder
 from berus._user_code import Parcel
 from berus.agents._agent import open_tables
 from berus.agents._checkpoint import Checkpoint
@@ -25,7 +24,7 @@ from berus.experiments._evaluation import Scores
 from berus.loggers import Counter, Logger, LoggingData
 from berus.loops import VectorLoop
 from berus.replay import Table
-from berus.replay._backends import OPEN_PORT
+from berus.replay._loopback import bypass_proxy, host_of
 from berus.replay._table import settings_of
 from berus.wrappers._state import restore_wrappers, save_wrappers
 
@@ -79,28 +78,29 @@ class ReplayServer:
 
     def __init__(self) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        # The user hears of the port from the process that they started.
-        logging.getLogger("berus").addFilter(lambda record: record.msg != OPEN_PORT)
-        self._folder = tempfile.TemporaryDirectory(prefix="berus-table-")
-        self._file = Path(self._folder.name, "table.npz")
+        self._folder = ScratchFolder()
+        self._file = self._folder.path / "table.npz"
         self._replay: Any = None
         silence_tensorflow()
         import reverb  # noqa: F401
 
     def receive(self, piece: bytes, origin: str) -> None:
         self._origin = origin
-        with self._file.open("ab") as file:
+        with writing(self._file), self._file.open("ab") as file:
             file.write(piece)
 
-    def start(self, settings: Mapping[str, Any], signature: Mapping[str, Any]) -> str:
+    def start(self, settings: Mapping[str, Any], signature: Mapping[str, Any], remote: bool) -> str:
+        """With `remote`, other hosts can reach it."""
         table = Table(**settings, signature=spec_from_json(signature))
         saved = self._file if self._file.exists() else None
         try:
-            self._replay = open_tables([table], "reverb", 0, saved)
+            self._replay = open_tables([table], "reverb", 0, saved, remote)
         except UsageError as error:
             origin = self._origin if saved else ""
             raise UsageError(str(error).replace(str(self._file), origin)) from None
         self._file.unlink(missing_ok=True)
+        if not remote:
+            return str(self._replay.server_address)
         port = self._replay.server_address.rpartition(":")[2]
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -127,13 +127,15 @@ class ReplayServer:
 class Learner(_Role):
     """It learns on a thread of its own, so that actors get their weights at any time."""
 
-    def start(self, server: Any, state: Mapping[str, Any] | None) -> str | None:
+    def start(self, server: Any, remote: bool, state: Mapping[str, Any] | None) -> str | None:
         """Returns the address of the table."""
         from berus.agents._roles import LearningHalf
 
         def serve(table: Table) -> str:
             described = settings_of(table), spec_to_json(table.signature)
-            return str(_ray.result(server.start.remote(*described)))
+            address = str(_ray.result(server.start.remote(*described, remote)))
+            bypass_proxy(host_of(address))
+            return address
 
         checkpoint = None if state is None else Checkpoint(dict(state), None)
         seed = self._setup.seed_for("agent")
@@ -173,6 +175,7 @@ class Learner(_Role):
 
     def _configure(self) -> None:
         silence_tensorflow()
+        share_gpu()
 
     def _in_turn(self, function: Callable[[], Any]) -> Any:
         """Calls it between two updates. After an error, the weights are not to be saved."""
@@ -200,6 +203,8 @@ class Actor(_Role):
         from berus.agents._roles import ActingHalf, Link
 
         setup, (wrappers, policy) = self._setup, inherited
+        if address is not None:
+            bypass_proxy(host_of(address))
         link = Link(
             address,
             lambda known: learner.weights.remote(known).future(),

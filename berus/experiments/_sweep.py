@@ -13,9 +13,11 @@ from berus import scorecard
 from berus._config import Count, checked
 from berus._errors import UsageError
 from berus._files import PathLike
+from berus._record import RunRecord
+from berus._signals import exit_on_sigterm
 from berus._user_code import Modules, user_modules
 from berus.environments import _mnist
-from berus.experiments._agents import AgentLike, AgentSource, Description
+from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._job import Job
 from berus.experiments._local_pool import LocalPool, available_cores
 from berus.experiments._lock import FolderLock
@@ -23,11 +25,11 @@ from berus.experiments._plan import Item, Run, Shard, plan_items, plan_runs
 from berus.experiments._progress import SweepProgress
 from berus.experiments._ray import check_ray
 from berus.experiments._results_folder import ResultsFolder
+from berus.experiments._resuming import Code, Plan, Plans, plan_run
+from berus.experiments._run_folder import stored_record
 from berus.experiments._tasks import Done, Failed, Pool, Progress
-from berus.experiments._versions import versions
 from berus.replay import check_backend
 from berus.scorecard._catalogue import experiment_of, select
-from berus.scorecard._record import RunRecord
 
 if TYPE_CHECKING:
     from berus.scorecard import Report
@@ -51,13 +53,16 @@ def bsuite(
     workers: int | None = None,
     ray: str | None = None,
     episodes: int | None = None,
-    replay: str = "embedded",
+    replay: str | None = None,
     mnist_dir: PathLike | None = None,
-    stop_when_solved: bool = False,
+    stop_when_solved: bool | None = None,
     force: bool = False,
     progress: bool = True,
 ) -> "Report":
     """Runs `agent` on bsuite and returns the scores of everything in `out`.
+
+    A run that resumes keeps its stored seed, config, episodes, replay and stop_when_solved, as far
+    as they are left out here.
 
     Args:
         agent: a built-in name, "file.py:factory", "module:factory", a factory or a definition.
@@ -71,65 +76,63 @@ def bsuite(
         workers: the number of processes; one for each core by default.
         ray: the address of a Ray cluster to run the ids on, or "local" for a private one.
         episodes: a cap on the episodes of each id.
-        replay: a definition's back end, "embedded" or "reverb".
+        replay: a definition's back end, "embedded" (the default) or "reverb".
         mnist_dir: a folder that holds MNIST, in place of a download.
         stop_when_solved: end a deep_sea id once its score is final.
-        force: delete results in `out` that come from another agent or other settings.
+        force: delete results in `out` that come from another agent, code or settings.
         progress: show progress on standard error.
 
     Raises:
         UsageError: before any id runs, for a mistake in the arguments.
         SweepError: after all other ids have run, if some failed or lacked MNIST.
     """
-    check_backend(replay)
-    source = AgentSource.of(agent, replay)
+    if replay is not None:
+        check_backend(replay)
+    source = AgentSource.of(agent)
     ids = select([s for part in selectors for s in ([part] if isinstance(part, str) else part)])
     runs = plan_runs(Path(out).expanduser(), seed, seeds, config or {}, grid or {})
-    episodes = checked("episodes", episodes, Count | None)
     workers = checked("workers", workers, Count | None)
     if ray is not None:
         check_ray(ray)
     share = Shard() if shard is None else Shard.of(shard)
-    items = plan_items(len(runs), ids, episodes, share)
+    named = {
+        "replay": replay,
+        "episodes": checked("episodes", episodes, Count | None),
+        "stop_when_solved": checked("stop_when_solved", stop_when_solved, bool | None),
+        "sharded": shard is not None,
+    }
     mnist = None if mnist_dir is None else Path(mnist_dir).expanduser().absolute()
-    if mnist is not None and any(map(_needs_mnist, items)):
+    if mnist is not None and any(map(_needs_mnist, ids)):
         _mnist.check(mnist)
 
     with contextlib.ExitStack() as stack:
+        stack.enter_context(exit_on_sigterm())
         display = stack.enter_context(SweepProgress(progress))
         local = stack.enter_context(LocalPool(workers or available_cores(), display.say))
-        description, installed, modules = _inspect(local, source, runs)
+        choices, modules = _inspect(local, source, runs, named)
         pool: Pool = local
         if ray is not None:
             from berus.experiments._ray_pool import ray_pool
 
             local.close()
             pool = stack.enter_context(ray_pool(ray, workers, modules, display.say))
-        common = functools.partial(
-            RunRecord,
-            agent=source.name,
-            agent_digest=description.digest,
-            replay=replay,
-            episodes=episodes,
-            stop_when_solved=stop_when_solved,
-            sharded=shard is not None,
-            versions=installed,
-        )
-        records = [
-            common(seed=run.seed, config=options)
-            for run, options in zip(runs, description.configs, strict=True)
-        ]
         folders = [
-            ResultsFolder(run.folder, stack.enter_context(FolderLock(run.folder, *share)))
-            for run in runs
+            ResultsFolder(
+                path, "bsuite", stack.enter_context(FolderLock(path, *share)), source.text
+            )
+            for path in (run.folder for run in runs)
         ]
         # A refusal for the last run must find the first one unchanged.
-        for folder, record in zip(folders, records, strict=True):
-            folder.check(record, source.text, force)
-        for folder, record in zip(folders, records, strict=True):
-            folder.begin(record, source.text, force)
+        plans = [folder.choose(both, force) for folder, both in zip(folders, choices, strict=True)]
+        for backend in {plan.record.replay for plan in plans}:
+            check_backend(backend)
+        for note in dict.fromkeys(plan.note for plan in plans if plan.note):
+            display.say(note)
+        for folder, plan in zip(folders, plans, strict=True):
+            folder.resume(plan) if plan.resumes else folder.start(plan)
             stack.callback(folder.end)
-        _Sweep(source, runs, folders, stop_when_solved, mnist, display).run(pool, items)
+        items = plan_items([plan.record.episodes for plan in plans], ids, share)
+        _Sweep(source, runs, plans, folders, mnist, display).run(pool, items)
     return scorecard.report(os.path.expanduser(out))
 
 
@@ -139,8 +142,8 @@ class _Sweep:
 
     agent: AgentSource
     runs: list[Run]
+    plans: list[Plan]
     folders: list[ResultsFolder]
-    stop_when_solved: bool
     mnist_dir: Path | None
     display: SweepProgress
 
@@ -149,11 +152,12 @@ class _Sweep:
         if len(pending) < len(items):
             self.display.note(f"{len(items) - len(pending)} of {len(items)} ids are already done.")
         problems = []
-        if self.mnist_dir is None and (mnist_ids := sum(map(_needs_mnist, pending))):
+        mnist_ids = sum(_needs_mnist(item.bsuite_id) for item in pending)
+        if self.mnist_dir is None and mnist_ids:
             try:
                 self.mnist_dir = _mnist.download()
             except _mnist.DownloadError as error:
-                pending = [item for item in pending if not _needs_mnist(item)]
+                pending = [item for item in pending if not _needs_mnist(item.bsuite_id)]
                 problems.append(f"{mnist_ids} of {len(items)} ids need MNIST. {error}")
                 self.display.note("MNIST is not available, so its ids are left out.")
         if failures := self._execute(pool, pending):
@@ -190,46 +194,70 @@ class _Sweep:
         return _mnist.files_in(self.mnist_dir)
 
     def _job(self, item: Item, pool: Pool) -> Job:
-        carries_mnist = _needs_mnist(item) and not pool.sees_our_files
+        carries_mnist = _needs_mnist(item.bsuite_id) and not pool.sees_our_files
+        plan = self.plans[item.run]
         return Job(
             bsuite_id=item.bsuite_id,
-            seed=self.runs[item.run].seed,
-            agent=self.agent,
-            options=self.runs[item.run].options,
+            seed=plan.record.seed,
+            agent=dataclasses.replace(self.agent, replay=plan.record.replay),
+            options={**plan.options, **self.runs[item.run].options},
             episodes=item.episodes,
-            stop_when_solved=self.stop_when_solved,
+            stop_when_solved=plan.record.stop_when_solved,
             mnist_dir=self.mnist_dir,
             mnist_files=self._mnist_files if carries_mnist else None,
         )
 
 
-def _needs_mnist(item: Item) -> bool:
-    return experiment_of(item.bsuite_id).task == "mnist"
+def _needs_mnist(bsuite_id: str) -> bool:
+    return experiment_of(bsuite_id).task == "mnist"
 
 
 class _Inspection(NamedTuple):
-    description: Description
-    versions: dict[str, str]
+    plans: list[Plans]
     modules: Modules
+    takes_seed: bool
 
 
-def _inspect(pool: Pool, agent: AgentSource, runs: list[Run]) -> _Inspection:
+def _inspect(
+    pool: Pool, agent: AgentSource, runs: list[Run], named: Mapping[str, Any]
+) -> tuple[list[Plans], Modules]:
     """Has a worker load the agent, so that this process never imports the agent's framework."""
-    [(_, event)] = pool.run([functools.partial(_describe, agent, [run.options for run in runs])])
+    stored = [stored_record(run.folder, "bsuite") for run in runs]
+    [(_, event)] = pool.run([functools.partial(_make_plans, agent, runs, named, stored)])
     if isinstance(event, Failed):
         raise UsageError(event.summary)
     assert isinstance(event, Done)
     inspection: _Inspection = event.value
-    if not inspection.description.takes_seed:
+    if not inspection.takes_seed:
         warnings.warn(
             f"{agent.name} takes no seed. The global generators are seeded for it, but any "
             "generator of its own will not follow --seed. Give it a `seed` parameter.",
             stacklevel=3,
         )
-    return inspection
+    return inspection.plans, inspection.modules
 
 
-def _describe(
-    agent: AgentSource, option_sets: list[dict[str, Any]], _: Callable[[float], None]
+def _make_plans(
+    agent: AgentSource,
+    runs: list[Run],
+    named: Mapping[str, Any],
+    stored: list[RunRecord | None],
+    _: Callable[[float], None],
 ) -> _Inspection:
-    return _Inspection(agent.describe(option_sets), versions(agent.replay), user_modules())
+    code = Code.of(agent)
+    makers = [
+        functools.partial(plan_run, code, run.options, {**named, "seed": run.seed}) for run in runs
+    ]
+    plans = [Plans.of(make, old) if old else None for make, old in zip(makers, stored, strict=True)]
+    # A further seed or point of the grid takes after a run that this command resumes.
+    resumed = (
+        old
+        for old, both in zip(stored, plans, strict=True)
+        if old and both and isinstance(both.resumed, Plan) and not both.resumed.conflicts(old)
+    )
+    model = next(resumed, None)
+    complete = [
+        both or Plans(make(model)._replace(resumes=False), None)
+        for make, both in zip(makers, plans, strict=True)
+    ]
+    return _Inspection(complete, user_modules(), agent.takes_seed())

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from berus._errors import UsageError, unknown
 from berus._multi_agent import AgentID
 from berus.agents._checkpoint import Checkpoint, write_checkpoint
+from berus.agents._registry import BUILT_IN
 from berus.agents._teams import check_can_join, group_agents
 from berus.core import Actor
 from berus.environments._bsuite import stream_seed
 from berus.experiments._agents import AgentLike, AgentSource
+from berus.experiments._run_folder import TEAM
 from berus.experiments._trainee import Trainee, closed_after, make_trainee
 from berus.loops import Team
 from berus.specs import EnvironmentSpec, MultiAgentSpec, _has_several_agents
@@ -24,6 +26,16 @@ class Lineup(NamedTuple):
 
     players: Mapping[AgentID, AgentSource]
     shared_weights: bool
+    options: Mapping[str, Mapping[str, Any]] = {}
+    """Those that players were stored with, by their agent's id as text."""
+
+
+def players_named(stored: Mapping[str, str]) -> Mapping[str, str]:
+    """The players of a stored run, after checking that their names lead to them."""
+    for agent, name in stored.items():
+        if ":" not in name and name not in BUILT_IN:
+            raise UsageError(f"{agent} was played by the callable {name}. Pass it again")
+    return stored
 
 
 def make_lineup(
@@ -72,7 +84,8 @@ class TeamTrainee(Trainee):
         self.scored = [agent for group in groups for agent in group]
         self._spec, self._members = spec, list[_Member]()
         seats = [(group, source, options) for group in groups]
-        seats += [([agent], player, {}) for agent, player in sorted(lineup.players.items())]
+        for agent, player in sorted(lineup.players.items()):
+            seats.append(([agent], player, lineup.options.get(str(agent), {})))
         with contextlib.ExitStack() as self._closing:
             for agents, player, config in seats:
                 if (kind := player.definition()) is not None:
@@ -104,7 +117,7 @@ class TeamTrainee(Trainee):
                 member.trainee.write_checkpoint(folder / name / str(number), {})
                 places |= dict.fromkeys(member.agents, number)
         write_checkpoint(folder, {**others, "team": {"folder": name, "members": places}}, None)
-        for path in folder.glob("team-????????"):
+        for path in folder.glob(TEAM):
             if path.name != name:
                 shutil.rmtree(path)
 

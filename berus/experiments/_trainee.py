@@ -8,14 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import dm_env
+
 from berus._errors import UsageError
+from berus._finite import check_timestep, first_fault, is_finite
 from berus.agents._agent import DefinedAgent
 from berus.agents._checkpoint import Checkpoint, write_checkpoint
 from berus.core import Actor
 from berus.experiments._agents import AgentSource, close
 from berus.loops import VectorActor
+from berus.loops._attaching import attach
 from berus.loops._vector_actor import Alone
 from berus.specs import EnvironmentSpec
+from berus.types import NestedArray
 
 
 class Learning(abc.ABC):
@@ -103,6 +108,37 @@ class _Defined(Trainee):
         self.actor.close()
 
 
+class _WithoutNaN(VectorActor):
+    """Keeps a NaN from going into a user's actor, or out of it. Infinity may mean something."""
+
+    def __init__(self, actor: VectorActor, steps: int) -> None:
+        self._actor, self._steps = actor, steps
+
+    def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
+        attach(self._actor, environments)
+
+    def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
+        actions = self._actor.select_actions(observations)
+        for observation, action in zip(observations, actions, strict=False):
+            if is_finite(action) or observation is None:
+                continue
+            if fault := first_fault("action", action, infinity=False):
+                raise FloatingPointError(f"The actor's {fault} at step {self._steps + 1:,}.")
+        return actions
+
+    def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
+        check_timestep(timestep, self._steps + 1, infinity=False)
+        self._actor.observe_first_in(index, timestep)
+
+    def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        self._steps += 1
+        check_timestep(next_timestep, self._steps, infinity=False)
+        self._actor.observe_in(index, action, next_timestep)
+
+    def update(self, wait: bool = False) -> None:
+        self._actor.update()
+
+
 class _FromFactory(Trainee):
     """Its state is whatever its `save` gives. Without `save` and `restore`, it can only be run."""
 
@@ -119,8 +155,10 @@ class _FromFactory(Trainee):
         self._make = functools.partial(source.build, spec, options)
         self._made: Any = self._make(seed, seed)
         self.saveable = hasattr(self._made, "save") and hasattr(self._made, "restore")
-        self.actor = self._made if isinstance(self._made, VectorActor) else Alone(self._made)
-        if count > 1 and isinstance(self.actor, Alone):
+        actor = self._made if isinstance(self._made, VectorActor) else Alone(self._made)
+        counts = checkpoint.state.get("training", {}).get("counts", {}) if checkpoint else {}
+        self.actor = _WithoutNaN(actor, counts.get("steps", 0))
+        if count > 1 and isinstance(actor, Alone):
             raise UsageError(
                 f"{source.name} makes an actor for one environment. Leave out --envs, or have it "
                 "make a berus.loops.VectorActor too."
@@ -140,7 +178,7 @@ class _FromFactory(Trainee):
         if "actor" not in checkpoint.state or not self.saveable:
             raise UsageError(
                 f"{self._name} cannot take up that run, which holds no state from an actor's "
-                "save(). Give the actor save() and restore(state), or start again with --force."
+                "save(). Give the actor save() and restore(state)."
             )
         self._made.restore(checkpoint.state["actor"])
 

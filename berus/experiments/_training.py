@@ -2,19 +2,22 @@
 
 import contextlib
 import functools
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from berus._errors import UsageError
+from berus._finite import NotFinite
+from berus._signals import DeferredSignals
 from berus.agents._checkpoint import Checkpoint
-from berus.agents._saved_policy import BEST_POLICY, LAST_POLICY, read_policy, write_policy
+from berus.agents._saved_policy import LAST_POLICY, read_policy, write_policy
 from berus.experiments._crew import Crew
-from berus.experiments._evaluation import EvaluationPlan, Scores, describe_spec
+from berus.experiments._evaluation import describe_spec
 from berus.experiments._progress import TrainingProgress
-from berus.experiments._training_folder import checkpoint_folder
+from berus.experiments._run_folder import CHECKPOINT
+from berus.experiments._scoreboard import Scoreboard
 from berus.experiments._training_logs import TrainingLogs
 from berus.loggers import Counter
 
@@ -23,30 +26,28 @@ _LOG_EVERY = 1000
 
 class Training:
     def __init__(
-        self, folder: Path, title: str, crew: Crew, plan: EvaluationPlan, display: TrainingProgress
+        self, folder: Path, title: str, crew: Crew, scores: Scoreboard, display: TrainingProgress
     ) -> None:
         self._folder = folder
         self._title = title
         self._crew = crew
-        self._plan = plan
+        self._scores = scores
         self._display = display
         self._counter = Counter()
-        self._latest: Scores = {}
-        """The evaluation of each set, if there was one of the present weights."""
-        self._best: dict[str, Any] | None = None
+        self._saved_steps = 0
+        self._before_saving: Callable[[int], None] = lambda _: None
 
     @property
-    def _steps(self) -> int:
+    def steps(self) -> int:
         return int(self._counter.get_counts().get("steps", 0))
 
     def resume(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state["training"]
         self._counter.increment(**state["counts"])
-        self._latest = state["evaluation"]
+        self._saved_steps = self.steps
         self._crew.restore_wrappers(state["wrappers"])
-        if (self._folder / BEST_POLICY).exists():
-            self._best = read_policy(self._folder / BEST_POLICY)["score"]
-        self._display.note(f"Resuming from step {self._steps:,}.")
+        self._scores.restore(state, self.steps)
+        self._display.note(f"Resuming from step {self.steps:,}.")
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Takes another run's weights, and the normalisers that they were trained with."""
@@ -58,100 +59,106 @@ class Training:
     def write_checkpoint(self) -> None:
         state = {
             "counts": self._counter.get_counts(),
-            "evaluation": self._latest,
             "wrappers": self._crew.save_wrappers(),
+            **self._scores.save(self.steps),
         }
-        self._crew.learning.write_checkpoint(checkpoint_folder(self._folder), {"training": state})
-        if self._crew.learning.saveable and self._steps:
-            write_policy(self._folder / LAST_POLICY, self._policy())
+        self._crew.learning.write_checkpoint(self._folder / CHECKPOINT, {"training": state})
+        self._saved_steps = self.steps
+        self._write_policy()
 
-    def run(self, total: int, checkpoint_seconds: float) -> dict[str, Any]:
-        logs = TrainingLogs(self._folder, self._steps, self._crew.learning.scored)
-        with contextlib.closing(logs):
+    def run(
+        self, total: int, checkpoint_seconds: float, before_saving: Callable[[int], None]
+    ) -> dict[str, Any]:
+        """`before_saving` gets the step of the last checkpoint, when later ones are saved."""
+        self._before_saving = before_saving
+        logs = TrainingLogs(self._folder, self.steps, self._crew.learning.scored)
+        with contextlib.closing(logs), DeferredSignals() as signals:
             self._crew.begin(self._counter, logs, total)
-            if self._steps < total:
-                self._display.start(self._steps, total)
-                self._train(logs, total, checkpoint_seconds)
-            elif self._plan.every and not self._latest:  # As after Ctrl-C in the last evaluation.
-                self._evaluate(logs, stop=lambda: False)
-                self.write_checkpoint()
-                logs.plot(self._title, self._steps)
+            try:
+                if self.steps < total:
+                    self._display.start(self.steps, total)
+                    self._train(logs, total, checkpoint_seconds, signals)
+                self._finish(logs, signals.pending)
+            except Exception as error:
+                if isinstance(error, NotFinite) and not error.names_step:
+                    error.args = (f"After step {self.steps:,}, {error}",)
+                self._rescue(logs)
+                raise
             return {
-                "steps": self._steps,
+                "steps": self.steps,
                 "episodes": self._counter.get_counts().get("episodes", 0),
                 "recent_return": logs.recent_return,
-                "evaluation": self._latest,
-                "best": self._best,
+                "evaluation": self._scores.latest(self.steps),
+                "best": self._scores.best,
             }
 
-    def _train(self, logs: TrainingLogs, total: int, period: float) -> None:
-        every, steps = self._plan.every, self._steps
-        saved_at, logged_steps, busy = time.monotonic(), steps, 0.0
-        with _deferred_interrupt() as interrupted:
-            while steps < total:
-                log_at, evaluate_at = (
-                    min(total, (steps // n + 1) * n) for n in (_LOG_EVERY, every or total)
-                )
-                began = time.perf_counter()
-                steps += self._crew.advance(min(log_at, evaluate_at) - steps, interrupted.is_set)
-                busy, self._latest = busy + time.perf_counter() - began, {}
-                self._display.advance(steps, logs.recent_return)
-                if steps >= log_at:
-                    logs.write_progress(
-                        steps, (steps - logged_steps) / busy, self._crew.learning.metrics()
-                    )
-                    logged_steps, busy = steps, 0.0
-                if every and steps >= evaluate_at:
-                    self._evaluate(logs, stop=interrupted.is_set)
-                stopping = interrupted.is_set()
-                if stopping or steps >= total or time.monotonic() - saved_at >= period:
-                    self.write_checkpoint()
-                    logs.plot(self._title, steps)
-                    saved_at = time.monotonic()
-                if stopping:
-                    raise KeyboardInterrupt
+    def _train(
+        self, logs: TrainingLogs, total: int, period: float, signals: DeferredSignals
+    ) -> None:
+        every, steps, stop = self._scores.period, self.steps, signals.pending
+        saved_at, start, logged_steps, busy = time.monotonic(), steps, steps, 0.0
+        while steps < total:
+            log_at, evaluate_at = (
+                min(total, (steps // n + 1) * n) for n in (_LOG_EVERY, every or total)
+            )
+            began = time.perf_counter()
+            steps += self._crew.advance(min(log_at, evaluate_at) - steps, stop)
+            busy += time.perf_counter() - began
+            self._display.advance(steps, logs.recent_return)
+            if steps >= log_at:
+                rate = (steps - logged_steps) / busy
+                logs.write_progress(steps, rate, self._crew.learning.metrics())
+                logged_steps, busy = steps, 0.0
+            is_due = every and steps >= evaluate_at
+            if is_due and (steps >= total or self._scores.can_afford(steps - start)):
+                self._evaluate(logs, stop)
+            if (stopping := stop()) or steps >= total or time.monotonic() - saved_at >= period:
+                self._save(logs)
+                saved_at = time.monotonic()
+            if stopping:
+                signals.deliver()
+
+    def _finish(self, logs: TrainingLogs, stop: Callable[[], bool]) -> None:
+        """Makes up for what an interruption or a change of the evaluation has left undone."""
+        if self._scores.period and not self._scores.is_current(self.steps, logs):
+            self._evaluate(logs, stop)
+            self._save(logs)
+            return
+        self._scores.drop_stale(self._crew, logs, stop)
+        if self._steps_of_last_policy() != self.steps:
+            self._write_policy()
+
+    def _rescue(self, logs: TrainingLogs) -> None:
+        """Saves after an error, unless that may have harmed the agent."""
+        if self._crew.is_sound and self.steps > self._saved_steps:
+            try:
+                self._save(logs)
+            except Exception as error:
+                if self.steps > self._saved_steps:
+                    warnings.warn(f"No further checkpoint could be written: {error}", stacklevel=2)
+
+    def _save(self, logs: TrainingLogs) -> None:
+        if self.steps > self._saved_steps:
+            self._before_saving(self._saved_steps)
+        self.write_checkpoint()
+        logs.plot(self._title, self.steps)
 
     def _evaluate(self, logs: TrainingLogs, stop: Callable[[], bool]) -> None:
-        steps, policy = self._steps, functools.cache(self._policy)
+        self._scores.evaluate(self._crew, self.steps, functools.cache(self._policy), logs, stop)
 
-        def record(scores: Scores) -> None:
-            self._latest = scores if steps == self._steps else {}
-            for name, result in scores.items():
-                logs.write_evaluation(steps, name, result)
-            means = (f"{name} {result['mean_return']:.4g}" for name, result in scores.items())
-            self._display.note(f"step {steps:,}: mean return {', '.join(means)}")
-            name, result = next(iter(scores.items()))
-            best = self._best
-            if best is None or best["set"] != name or result["mean_return"] >= best["mean_return"]:
-                self._best = {"set": name, "steps": steps, "mean_return": result["mean_return"]}
-                write_policy(self._folder / BEST_POLICY, {**policy(), "score": self._best})
+    def _write_policy(self) -> None:
+        if self._crew.learning.saveable and self.steps:
+            write_policy(self._folder / LAST_POLICY, self._policy())
 
-        self._crew.evaluate(self._plan, policy, record, stop)
+    def _steps_of_last_policy(self) -> int | None:
+        with contextlib.suppress(FileNotFoundError, UsageError):
+            return int(read_policy(self._folder / LAST_POLICY)["steps"])
+        return None
 
     def _policy(self) -> dict[str, Any]:
         return {
             **self._crew.learning.export_policy(),
-            "steps": self._steps,
+            "steps": self.steps,
             "trained_on": describe_spec(self._crew.spec),
             "wrappers": self._crew.save_wrappers()[0],
         }
-
-
-@contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C only sets the event, so that a step can end cleanly. The second raises."""
-    event = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield event
-        return
-
-    def defer(*_: object) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, defer)
-    try:
-        yield event
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)

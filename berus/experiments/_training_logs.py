@@ -1,6 +1,7 @@
 """The logs of a training run: CSV files, TensorBoard events and the learning curve."""
 
 import collections
+import contextlib
 import csv
 import io
 import statistics
@@ -33,6 +34,8 @@ class TrainingLogs(Logger):
             (y for _, y in self._points("train", "episode_return")), 100
         )
         self._unplotted: list[tuple[float, int]] = []
+        lengths = (int(y) for _, y in self._points("train", "episode_length"))
+        self.longest_episode = max(lengths, default=0)
 
     @property
     def recent_return(self) -> float | None:
@@ -47,6 +50,7 @@ class TrainingLogs(Logger):
             data = {**data, **parts, "episode_return": total}
         self._csv["train"].write(data)
         self._recent.append(total)
+        self.longest_episode = max(self.longest_episode, data["episode_length"])
         self._unplotted.append((total, data["episode_length"]))
 
     def write_progress(self, steps: int, rate: float, metrics: Mapping[str, Any]) -> None:
@@ -88,8 +92,9 @@ class TrainingLogs(Logger):
             figure.savefig(file, format="png", dpi=120)
 
     def close(self) -> None:
-        for logger in (*self._csv.values(), self._board):
-            logger.close()
+        with contextlib.ExitStack() as stack:
+            for logger in (*self._csv.values(), self._board):
+                stack.callback(logger.close)
 
     def _path(self, label: str) -> Path:
         return self._folder / "logs" / label / "logs.csv"

@@ -3,14 +3,19 @@
 import functools
 import pickle
 import traceback
+import warnings
 from collections.abc import Callable
 
 from berus._errors import UsageError
 from berus._workers import output_marker, serve
 from berus.experiments._tasks import Done, Event, Failed, Progress
 
+WARNING = "berus: warning: "
+"""Starts the line of a warning in a worker."""
+
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"{WARNING}{message}\n"
     serve(functools.partial(_run, output_marker()))
 
 

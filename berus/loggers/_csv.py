@@ -5,10 +5,11 @@ import io
 import os
 import uuid
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TextIO
 
-from berus._files import PathLike, atomic_write
+from berus._files import PathLike, atomic_write, writing
 from berus.loggers._base import Logger, LoggingData
 from berus.loggers._throttle import Throttle
 from berus.loggers._values import plain_row
@@ -65,23 +66,29 @@ class CSVLogger(Logger):
         row = {inert_cell(name): inert_cell(value) for name, value in plain_row(data).items()}
         if new := sorted(row.keys() - self._columns):
             self._add_columns(new)
-        self._file.write(_line(row.get(name) for name in self._columns))
-        self._rows += 1
-        if self._rows % self._flush_every == 0:
-            self.flush()
+        with self._writing():
+            self._file.write(_line(row.get(name) for name in self._columns))
+            self._rows += 1
+            if self._rows % self._flush_every == 0:
+                self._file.flush()
 
     def flush(self) -> None:
         """Hands the rows written so far to the operating system."""
-        self._file.flush()
+        with self._writing():
+            self._file.flush()
 
     def close(self) -> None:
         if self._path is not None:
-            self._file.close()
+            with self._writing():
+                self._file.close()
         elif not self._file.closed:
             self.flush()
 
+    def _writing(self) -> AbstractContextManager[None]:
+        return writing(self._path or str(getattr(self._file, "name", "the log")))
+
     def _open(self, path: Path) -> None:
-        with path.open("a+b") as file:
+        with writing(path), path.open("a+b") as file:
             if file.tell():
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":  # A killed writer's half line must not swallow a row.
@@ -95,7 +102,7 @@ class CSVLogger(Logger):
             self._columns += new
             self._file.write(_line(self._columns))
             return
-        self._file.close()
+        self.close()
         try:
             with (
                 atomic_write(self._path) as wider,

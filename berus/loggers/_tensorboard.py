@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from berus._config import Natural, checked
-from berus._files import PathLike
+from berus._files import PathLike, writing
 from berus.loggers._base import Logger, LoggingData
 from berus.loggers._values import plain_row
 
@@ -73,9 +73,11 @@ class TensorBoardLogger(Logger):
         self._append(event)
 
     def close(self) -> None:
-        self._file.close()
+        with writing(self._file.name):
+            self._file.close()
 
     def _append(self, event: Any) -> None:
         event.wall_time = time.time()
-        self._records.write(event.SerializeToString())
-        self._file.flush()
+        with writing(self._file.name):
+            self._records.write(event.SerializeToString())
+            self._file.flush()

@@ -1,13 +1,12 @@
 """Chooses a back end: by name, or from what an adder was given."""
 
-import functools
 import importlib.util
-import logging
 import platform
 import sys
 from collections.abc import Iterable
 from typing import Any
 
+from berus._config import checked
 from berus._errors import UsageError, unknown
 from berus._files import PathLike
 from berus._runtime import silence_tensorflow
@@ -19,19 +18,6 @@ BACKENDS = ("embedded", "reverb")
 
 REMOTE_TIMEOUT = 30.0
 """Longer than the default, since another process may be slow to start or to compile."""
-
-
-OPEN_PORT = (
-    "berus: A Reverb server is starting. Its port is open on every interface and has no "
-    "authentication, so whoever reaches it can read and change its tables. Use a firewall or a "
-    "network that you trust."
-)
-
-
-@functools.cache
-def announce_open_port() -> None:
-    """Says so, once in each process."""
-    logging.getLogger("berus").warning(OPEN_PORT)
 
 
 def check_backend(name: str) -> None:
@@ -58,6 +44,7 @@ def make_replay(
     timeout: float = DEFAULT_TIMEOUT,
     prefill: Prefill | None = None,
     restore: PathLike | None = None,
+    allow_remote: bool = False,
 ) -> Replay:
     """Creates tables, in this process's memory or on a Reverb server that `close` stops.
 
@@ -69,15 +56,20 @@ def make_replay(
         prefill: Items to start with, or a dict of them by table. They have priority 1, and
             `samples_per_insert` does not count them.
         restore: A file that `save` wrote for the same tables on the same back end.
+        allow_remote: Lets other hosts reach a Reverb server. It has no authentication, so whoever
+            does can read and change the tables.
     """
     check_backend(backend)
+    if checked("allow_remote", allow_remote, bool) and backend == "embedded":
+        raise UsageError('allow_remote needs a server. Use the back end "reverb", or leave it out.')
     if backend == "embedded":
         return EmbeddedReplay(tables, seed=seed, timeout=timeout, prefill=prefill, restore=restore)
     silence_tensorflow()
     from berus.replay._reverb import OwnedReverbReplay
 
-    announce_open_port()
-    return OwnedReverbReplay(tables, timeout=timeout, prefill=prefill, restore=restore)
+    return OwnedReverbReplay(
+        tables, timeout=timeout, prefill=prefill, restore=restore, allow_remote=allow_remote
+    )
 
 
 def connect(server_address: str, *, timeout: float = REMOTE_TIMEOUT) -> Replay:

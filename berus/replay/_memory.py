@@ -1,16 +1,11 @@
 """Refuses a table that cannot fit in this machine."""
 
-import contextlib
-from pathlib import Path
-
-import psutil
-
 from berus._errors import UsageError
+from berus._runtime import machine_memory
 from berus.replay._items import ItemLayout
 from berus.replay._table import Table
 
 _BOOKKEEPING_BYTES = 64
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_fits(table: Table, layout: ItemLayout | None, rows_per_item: int = 1) -> None:
@@ -30,11 +25,3 @@ def check_fits(table: Table, layout: ItemLayout | None, rows_per_item: int = 1) 
             f"items of {item_bytes:,} bytes, but this machine has {available / 1e9:,.1f} GB. "
             f"At most {available // item_bytes:,} items could fit."
         )
-
-
-def machine_memory() -> int:
-    limits = [int(psutil.virtual_memory().total)]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

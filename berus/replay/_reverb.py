@@ -134,6 +134,7 @@ class OwnedReverbReplay(ReverbReplay):
         timeout: float,
         prefill: Prefill | None,
         restore: PathLike | None,
+        allow_remote: bool,
     ) -> None:
         self._tables = {table.name: table for table in checked_tables(tables)}
         tables = list(self._tables.values())
@@ -142,7 +143,7 @@ class OwnedReverbReplay(ReverbReplay):
         if restore is not None:
             saved = Snapshot.read(restore, "reverb", tables)
         prefilled = {name: len(table_items) for name, table_items in items.items()}
-        self._server = Server(tables, prefilled, saved.arrays.get("checkpoint", {}))
+        self._server = Server(tables, prefilled, saved.arrays.get("checkpoint", {}), allow_remote)
         self._stop = weakref.finalize(self, self._server.stop)
         try:
             super().__init__(self._server.address, timeout)

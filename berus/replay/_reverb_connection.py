@@ -18,6 +18,7 @@ from berus._errors import unknown
 from berus._layout import array_specs
 from berus.replay._items import ItemLayout
 from berus.replay._limiter import Limiter
+from berus.replay._loopback import bypass_proxy, host_of, is_loopback
 from berus.types import NestedSpec
 
 Result = TypeVar("Result")
@@ -30,6 +31,8 @@ class Connection:
     def __init__(self, address: str, timeout: float) -> None:
         self.address = address
         self.timeout = timeout
+        if is_loopback(host := host_of(address)):
+            bypass_proxy(host)
         self.client = reverb.Client(address)
         self.layouts: dict[str, ItemLayout] = {}
         """The layouts that items written from here have settled."""

@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,37 +12,51 @@ import reverb
 
 from berus._layout import tensor_specs
 from berus._runtime import without_native_logs
+from berus._scratch import ScratchFolder
 from berus.replay._limiter import Limiter
+from berus.replay._loopback import private_port
 from berus.replay._table import Selection, Table
 
 
 class Server:
-    """It listens on every interface, without authentication: Reverb offers no other way."""
+    """It has no authentication, so without `allow_remote` it answers only this machine."""
 
     def __init__(
-        self, tables: Sequence[Table], prefilled: Mapping[str, int], checkpoint: Mapping[str, Any]
+        self,
+        tables: Sequence[Table],
+        prefilled: Mapping[str, int],
+        checkpoint: Mapping[str, Any],
+        allow_remote: bool,
     ) -> None:
         """`checkpoint` is empty, or holds the files that `checkpoint_files` gave."""
         # Reverb deletes whatever else it finds in its checkpoint folder, so this one is private.
-        self._folder = tempfile.TemporaryDirectory(prefix="berus-reverb-")
-        saved = Path(self._folder.name, "restored")
+        self._folder = ScratchFolder()
+        saved = self._folder.path / "restored"
         if checkpoint:
             saved.mkdir()
             for name, content in checkpoint.items():
                 content.tofile(saved / Path(name).name)
-        with without_native_logs():
-            self._server = reverb.Server(
-                [_reverb_table(table, prefilled[table.name]) for table in tables],
-                checkpointer=reverb.checkpointers.DefaultCheckpointer(self._folder.name),
-            )
+        reserved = contextlib.nullcontext() if allow_remote else private_port()
+        with contextlib.ExitStack() as on_error, without_native_logs():
+            with reserved as port:
+                self._server = reverb.Server(
+                    [_reverb_table(table, prefilled[table.name]) for table in tables],
+                    port,
+                    reverb.checkpointers.DefaultCheckpointer(str(self._folder.path)),
+                )
+                on_error.callback(self.stop)
+            on_error.pop_all()
         shutil.rmtree(saved, ignore_errors=True)
         self.address = f"localhost:{self._server.port}"
 
     @contextlib.contextmanager
     def checkpoint_files(self) -> Iterator[dict[str, Any]]:
         """Reverb's own checkpoint of the tables, as an array of bytes for each file."""
-        with without_native_logs():
-            folder = Path(self._server.localhost_client().checkpoint())
+        try:
+            with without_native_logs():
+                folder = Path(self._server.localhost_client().checkpoint())
+        except RuntimeError as error:
+            raise OSError(f"Reverb cannot write to {self._folder.path}: {error}") from None
         try:
             if not (folder / "DONE").exists():
                 raise OSError(f"Reverb did not finish its checkpoint in {folder}.")

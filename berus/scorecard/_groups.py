@@ -5,11 +5,12 @@ import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from berus.scorecard._runs import ROWS, Run, Status, recipe
+from berus.scorecard._secrets import path_without_secrets, without_secrets
 
 MARKS = {Status.COMPLETE: "", Status.ESTIMATE: "~", Status.PARTIAL: "*"}
 MEANINGS = {
@@ -90,11 +91,15 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
             home.append(run)
     firsts = [group[0] for group in members]
     labels = [_label(run, firsts) for run in firsts]
-    counts = Counter(labels)
-    return [
-        Group(printable(label if counts[label] == 1 else f"{label} ({group[0].name})"), (*group,))
-        for label, group in zip(labels, members, strict=True)
-    ]
+    labels = _told_apart(labels, [shown_path(run.name, run) for run in firsts])
+    labels = _told_apart(labels, range(1, len(labels) + 1))  # They differ only in a secret.
+    pairs = zip(labels, members, strict=True)
+    return [Group(printable(label), (*group,)) for label, group in pairs]
+
+
+def _told_apart(labels: Sequence[str], marks: Iterable[object]) -> list[str]:
+    counts, pairs = Counter(labels), zip(labels, marks, strict=True)
+    return [label if counts[label] == 1 else f"{label} ({mark})" for label, mark in pairs]
 
 
 def _is_other_seed(run: Run, other: Run) -> bool:
@@ -104,25 +109,34 @@ def _is_other_seed(run: Run, other: Run) -> bool:
 
 
 def settings(run: Run) -> dict[str, str]:
-    """What was recorded of a run's options, as text."""
-    if run.record is None:
-        return {}
-    options = {"replay": run.record.replay, "episodes": run.record.episodes, **run.record.config}
+    """What was recorded of a run's options, as text that is fit to be shared."""
+    shown = {key: without_secrets(key, value) for key, value in _options(run).items()}
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for key, value in options.items()
-        if value is not None or key in run.record.config
+        for key, value in shown.items()
     }
+
+
+def shown_path(path: str, run: Run) -> str:
+    return printable(path_without_secrets(path, _options(run)))
+
+
+def _options(run: Run) -> dict[str, Any]:
+    if run.record is None:
+        return {}
+    cap = {} if run.record.episodes is None else {"episodes": run.record.episodes}
+    return {"replay": run.record.replay, **cap, **run.record.config}
 
 
 def _label(run: Run, others: Sequence[Run]) -> str:
     """The agent's name, and the settings that tell it from other runs of that agent."""
     if run.record is None:
-        return run.name
-    rivals = [settings(r) for r in others if r.record and r.record.agent == run.record.agent]
+        return shown_path(run.name, run)
+    own = _options(run)
+    rivals = [_options(r) for r in others if r.record and r.record.agent == run.record.agent]
     differing = [
-        f"{key}={value}"
-        for key, value in settings(run).items()
-        if any(rival.get(key) != value for rival in rivals)
+        f"{key}={text}"
+        for key, text in settings(run).items()
+        if any(key not in rival or repr(rival[key]) != repr(own[key]) for rival in rivals)
     ]
     return " ".join([run.record.agent, *differing])

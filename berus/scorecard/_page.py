@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from berus.scorecard import _coverage, _style
 from berus.scorecard._catalogue import CATEGORIES, EXPERIMENTS
 from berus.scorecard._experiment_plots import learning, scaling
-from berus.scorecard._groups import Group, printable, settings
+from berus.scorecard._groups import Group, printable, settings, shown_path
 from berus.scorecard._overview_plots import bars, radar
 from berus.scorecard._published import SOURCE, published_beside
 from berus.scorecard._tables import caveats, sections
@@ -27,6 +27,7 @@ def to_html(groups: Sequence[Group]) -> str:
     environment.filters.update(
         printable=printable,
         settings=settings,
+        shown_path=shown_path,
         headline=_coverage.headline,
         gaps=_coverage.gaps,
         colour=_style.colour,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from berus._errors import UsageError, unknown
 from berus._files import PathLike, atomic_write
+from berus._record import RECORD_NAME
 from berus.scorecard import _tables
 from berus.scorecard._catalogue import EXPERIMENTS
 from berus.scorecard._groups import group_runs
-from berus.scorecard._record import RECORD_NAME
 from berus.scorecard._results import is_results_name
 from berus.scorecard._runs import Run, load_runs
 

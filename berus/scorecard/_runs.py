@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from berus._errors import UsageError
 from berus._files import PathLike
+from berus._record import RunRecord, kind_of
 from berus.scorecard._catalogue import ALL_IDS, CATEGORIES, EXPERIMENTS, Experiment
-from berus.scorecard._record import RECORD_NAME, RunRecord
 from berus.scorecard._results import is_results_name, read_folder
 from berus.scorecard._scoring import Histories, History, episodes_run, is_finished, score
 from berus.scorecard._shipped import is_shipped, unpacked
@@ -143,12 +143,7 @@ def load_runs(dirs: Sequence[PathLike]) -> list[Run]:
 
 
 def _read_record(folder: Path) -> RunRecord | None:
-    record = RunRecord.read(folder)
-    kinds: dict[str, Any] = {"agent": str, "config": dict, "seed": int, "versions": dict}
-    for field, kind in kinds.items():
-        if record and not isinstance(getattr(record, field), kind):
-            raise UsageError(f"{folder / RECORD_NAME} is damaged: {field} is no {kind.__name__}.")
-    return record
+    return None if kind_of(folder) == "training" else RunRecord.read(folder)
 
 
 def _each_once(folders: Iterable[str]) -> list[str]:
@@ -192,11 +187,12 @@ def _run_folders(top: str) -> list[str]:
 
 
 def _search(folder: str, depth: int) -> list[str]:
-    names = sorted(os.listdir(folder))
-    if any(map(is_results_name, names)):
-        return [folder]
-    children = [os.path.join(folder, name) for name in names if depth and name[0] != "."]
-    inside = [
-        run for child in children if os.path.isdir(child) for run in _search(child, depth - 1)
-    ]
-    return inside or ([folder] if RECORD_NAME in names else [])
+    """A run's folder may hold further runs, as after a later command with `--seeds`."""
+    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    has_results = any(is_results_name(entry.name) for entry in entries)
+    children = [e.path for e in entries if depth and e.name[0] != "." and e.is_dir()]
+    if has_results:
+        children = [child for child in children if os.access(child, os.R_OK | os.X_OK)]
+    inside = [run for child in children for run in _search(child, depth - 1)]
+    is_run = has_results or (not inside and kind_of(Path(folder)) == "bsuite")
+    return [folder] * is_run + inside

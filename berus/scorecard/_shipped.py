@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
 from berus._errors import unknown
+from berus._scratch import ScratchFolder
 
 PREFIX = "berus:"
 
@@ -24,7 +24,7 @@ def unpacked(name: str) -> Iterator[Path]:
     archives = {PREFIX + file.name.removesuffix(".zip"): file for file in files}
     if name not in archives:
         raise unknown("set of shipped results", name, sorted(archives))
-    with tempfile.TemporaryDirectory(prefix="berus-results-") as folder:
+    with ScratchFolder() as folder:
         with archives[name].open("rb") as file, zipfile.ZipFile(file) as archive:
             archive.extractall(folder)
-        yield Path(folder)
+        yield folder

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from berus.scorecard._coverage import gaps, headline
-from berus.scorecard._groups import Group, printable
+from berus.scorecard._groups import Group, shown_path
 from berus.scorecard._published import SOURCE, published_beside
 from berus.scorecard._runs import MEAN, ROWS
 from berus.scorecard._tables import caveats, sections
@@ -85,4 +85,4 @@ def _notes(groups: Sequence[Group]) -> Iterator[str]:
         yield f"Published scores: {SOURCE}."
     for group in groups:
         for run in group.runs:
-            yield " ".join([f"{printable(run.name)}: {headline(run)}.", *gaps(run, limit=5)])
+            yield " ".join([f"{shown_path(run.name, run)}: {headline(run)}.", *gaps(run, limit=5)])

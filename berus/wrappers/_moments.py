@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from berus._config import Range, checked
 from berus._errors import UsageError
+from berus._finite import NotFinite
 from berus.core import Saveable
 
 Decay = Annotated[float, Range(0, 1, include_low=False)]
@@ -66,7 +67,7 @@ class Moments(Saveable[Mapping[str, Any]]):
             wanted = f"a batch of shape {self._shape}" if batch_axes else self._shape
             raise ValueError(f"{self._name} has shape {array.shape}; expected {wanted}.")
         if not np.isfinite(array).all():
-            raise ValueError(
+            raise NotFinite(
                 f"{self._name} holds {array[~np.isfinite(array)][0]}, which would spoil its mean "
                 "and variance for good. Replace or clip it before it is normalised."
             )

@@ -4,14 +4,13 @@ import contextlib
 import importlib.util
 import io
 import math
-import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
 from berus._errors import UsageError, unknown
+from berus._scratch import ScratchFolder
 
 Frame = npt.NDArray[np.uint8]
 """[height, width, 3]"""
@@ -56,8 +55,8 @@ def _mp4(frames: Sequence[Frame], rate: float) -> bytes:
     height, width, _ = frames[0].shape
     padding = (0, height % 2), (0, width % 2), (0, 0)  # H.264 needs even sides.
     size = width + width % 2, height + height % 2
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "video.mp4")
+    with ScratchFolder() as folder:
+        path = folder / "video.mp4"
         encoder = imageio_ffmpeg.write_frames(str(path), size, fps=rate, macro_block_size=2)
         with contextlib.closing(encoder):
             encoder.send(None)

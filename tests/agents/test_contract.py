@@ -188,9 +188,15 @@ def test_a_spec_that_it_cannot_take_is_refused(case):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(case, resumed, tmp_path):
+def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(
+    case, resumed, tmp_path, monkeypatch
+):
+    with pytest.raises(FloatingPointError, match=r"observation\['more'\]\[1\]\[0\] is inf"):
+        play(resumed.agent, case.walk(poisoned=True))
     if case.name in ("random", "ucb"):
         pytest.skip("It has no loss.")
+    # What gets past that check, as in a table that was stored without it, meets the learner's own.
+    monkeypatch.setattr("berus.agents._agent.check_timestep", lambda *_: None)
     folder = case.folder / "resumed"
 
     def go_on():

@@ -54,7 +54,9 @@ def is_running(process):
     return False
 
 
-@pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("blow", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_a_stopped_run_leaves_no_process_and_resumes(start, tmp_path, results, blow, status):
     run = start("catch/0", "bandit/0")
     wait_for(lambda: any(tmp_path.glob("stalled-*")) and results(tmp_path / "out"))

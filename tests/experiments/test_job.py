@@ -107,7 +107,7 @@ def test_a_factory_without_a_seed_gets_seeded_global_generators():
     ],
 )
 def test_signatures(factory, takes_seed):
-    assert AgentSource.of(factory).describe([{}]).takes_seed == takes_seed
+    assert AgentSource.of(factory).takes_seed() == takes_seed
 
 
 @pytest.mark.parametrize(
@@ -116,4 +116,4 @@ def test_signatures(factory, takes_seed):
 )
 def test_a_factorys_options_are_checked_before_it_runs(options, message):
     with pytest.raises(berus.UsageError, match=message):
-        AgentSource.of(Constant).describe([options])
+        AgentSource.of(Constant).config(options)

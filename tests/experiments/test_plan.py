@@ -10,7 +10,7 @@ from berus.scorecard._catalogue import ALL_IDS
 
 
 def test_the_longest_jobs_come_first():
-    items = plan_items(1, ["bandit/0", "deep_sea/0", "catch/0", "deep_sea/20"], None, Shard())
+    items = plan_items([None], ["bandit/0", "deep_sea/0", "catch/0", "deep_sea/20"], Shard())
     assert [item.bsuite_id for item in items] == [
         "deep_sea/20",
         "deep_sea/0",
@@ -21,9 +21,9 @@ def test_the_longest_jobs_come_first():
 
 @pytest.mark.parametrize("first", [0, 1])
 def test_shards_share_out_the_work_evenly(first):
-    shards = [plan_items(2, ALL_IDS, None, Shard.of(f"{first + i}/7")) for i in range(7)]
+    shards = [plan_items([None] * 2, ALL_IDS, Shard.of(f"{first + i}/7")) for i in range(7)]
     assert sorted(item for shard in shards for item in shard) == sorted(
-        plan_items(2, reversed(ALL_IDS), None, Shard())
+        plan_items([None] * 2, reversed(ALL_IDS), Shard())
     )
     loads = [sum(item.expected_steps for item in shard) for shard in shards]
     assert max(loads) < 1.05 * min(loads)

@@ -14,7 +14,6 @@ import pytest
 
 import berus
 from berus._user_code import Parcel, user_modules
-from berus.replay._backends import OPEN_PORT
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.xdist_group("ray")
@@ -48,13 +47,17 @@ def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path
     for process in set(run.descendants()) - {server}:
         for connection in process.net_connections():
             assert is_loopback(connection.laddr.ip), (process.cmdline(), connection)
+    if shutil.which("ss"):  # It shows the interface that a socket is bound to.
+        listing = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
+        own = [line.split()[3] for line in listing if f"pid={server.pid}," in line]
+        [reverb] = [address for address in own if "127.0.0.1" not in address]
+        assert "%lo:" in reverb
     run.named("ray::Actor")[0].kill()
     run.wait_until(lambda: "A new one takes its place" in run.output())
     before = episodes_of("0") + 300, episodes_of("1") + 300
     run.wait_until(lambda: episodes_of("0") > before[0] and episodes_of("1") > before[1])
-    os.killpg(run.pid, signal.SIGINT)
-    assert run.finish() == 130
-    assert run.output().count(OPEN_PORT) == 1
+    os.kill(run.pid, signal.SIGTERM)
+    assert run.finish() == 143
     steps = len(rows(tmp_path, "train"))
     assert [int(row["steps"]) for row in rows(tmp_path, "train")] == list(range(1, steps + 1))
 
@@ -112,7 +115,7 @@ def test_an_error_in_an_actor_ends_a_run_that_was_learning(start, tmp_path, agen
     )
     assert run.finish(traceback=True) == 1
     assert "the simulator broke" in run.output().splitlines()[-2]
-    assert (OPEN_PORT in run.output()) == (agent == "impala")
+    assert "checkpoint to resume from" in run.output().splitlines()[-1]
     returns = [float(row["episode_return"]) for row in rows(tmp_path, "train")]
     assert sum(returns[-100:]) > 80
 

@@ -135,6 +135,7 @@ def test_a_sweep_and_a_training_run_span_both_nodes(
         )
         assert run.finish() == 0
         assert all(place in run.output() for place in blind_places)
+    assert "is open to other hosts" in run.output()
     assert "Resuming from step 1,500" in run.output()
     assert "latest policy on held_out: 1 " in run.output()
     with (tmp_path / "run/logs/learner/logs.csv").open() as file:

@@ -221,3 +221,17 @@ def test_a_definition_records_every_option_and_ignores_what_ran_before(tmp_path,
     assert results(tmp_path / "alone")["catch-1"] == results(tmp_path / "second")["catch-1"]
     config = record(tmp_path / "alone")["config"]
     assert (config["learning_rate"], config["batch_size"]) == (0.01, 32)
+
+
+def test_workers_share_a_gpu_and_warn_once_between_them(tmp_path, agent_file, capsys, monkeypatch):
+    names = "TF_FORCE_GPU_ALLOW_GROWTH", "XLA_PYTHON_CLIENT_PREALLOCATE"
+    for name in names:
+        monkeypatch.delenv(name, raising=False)
+    code = f"""
+        import warnings
+        def make(spec, seed):
+            warnings.warn(" ".join(map(os.environ.get, {names})))
+            return Uniform(spec, seed)
+    """
+    berus.bsuite(agent_file(code, "make"), IDS, out=tmp_path, episodes=1, workers=2, progress=False)
+    assert capsys.readouterr().err == "berus: warning: true false\n"

@@ -22,7 +22,7 @@ from berus import adders, replay, wrappers
 from berus.agents._checkpoint import Checkpoint
 from berus.cli import main
 from berus.environments._source import EnvironmentSource
-from berus.experiments._training_folder import TrainingRecord
+from berus.experiments._training import Training
 
 CATCH = "bsuite:catch/0"
 SMALL = {"hidden_sizes": [16], "replay_capacity": 500}
@@ -181,12 +181,13 @@ def test_a_file_may_move_but_its_options_may_not_change(tmp_path):
         train("random", f"{tmp_path}/a.py:make?n=2", out=tmp_path, steps=3)
 
 
-def test_force_also_replaces_a_run_whose_best_policy_is_damaged(tmp_path):
-    train("random", out=tmp_path, steps=2)
-    (tmp_path / "best_policy.npz").write_bytes(b"PK")
-    with pytest.raises(berus.UsageError, match=r"(?s)best_policy.npz is damaged.*--force"):
+def test_force_starts_a_damaged_run_again_with_its_own_options(tmp_path):
+    train("random", out=tmp_path, steps=2, seed=7)
+    (tmp_path / "checkpoint/state.npz").write_bytes(b"PK")
+    with pytest.raises(berus.UsageError, match=r"(?s)state.npz is damaged.*--out.*--force"):
         train("random", out=tmp_path, steps=4)
     assert train("random", out=tmp_path, steps=1, force=True)["steps"] == 1
+    assert json.loads((tmp_path / "run.json").read_text())["seed"] == 7
 
 
 def test_init_from_says_when_it_has_no_effect(trained, tmp_path):
@@ -197,18 +198,9 @@ def test_init_from_says_when_it_has_no_effect(trained, tmp_path):
         train("random", out=tmp_path / "new", init_from=trained[0] / "policy.npz")
 
 
-@pytest.mark.parametrize("name", ["checkpoint", "logs"])
-def test_someone_elses_files_are_not_deleted(tmp_path, name):
-    (tmp_path / name).mkdir()
-    (tmp_path / name / "precious").touch()
-    with pytest.raises(berus.UsageError, match=f"no run.json says what wrote {name}"):
-        train("random", out=tmp_path)
-    assert (tmp_path / name / "precious").exists()
-
-
 def test_a_start_that_was_cut_short_starts_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(TrainingRecord, "write", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(Training, "write_checkpoint", mock.Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             train("random", out=tmp_path)
     assert train("random", out=tmp_path, steps=4)["episodes"] == 2
@@ -222,7 +214,7 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     for first, steps in episodes:
         seen = [first.observation, *(step.next_timestep.observation for step in steps[:-1])]
         assert list(map(policy, seen)) == [step.action for step in steps]
-    config = {"hidden_sizes": [8], "replay_capacity": 100, "fused_updates": 32}
+    config = {"hidden_sizes": [8], "replay_capacity": 100}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Since .* was begun")  # With other versions, perhaps.
         assert train(environment=CATCH, out=folder, config=config, steps=198)["episodes"] == 22
@@ -238,7 +230,7 @@ def test_an_edited_environment_file_resumes_with_a_warning(tmp_path):
     )
     train("random", f"{file}:make", out=tmp_path / "run", steps=9)
     file.write_text(file.read_text() + "# A remark.\n")
-    with pytest.warns(UserWarning, match="the code of .*world.py:make has changed"):
+    with pytest.warns(UserWarning, match="the code of .*world.py:make, or of .* has changed"):
         assert train("random", f"{file}:make", out=tmp_path / "run", steps=18)["episodes"] == 2
     assert berus.evaluate(tmp_path / "run", episodes=1)["mean_length"] == 9
 

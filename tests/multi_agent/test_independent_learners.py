@@ -166,9 +166,9 @@ def test_the_commands_mix_players_and_resume(tmp_path, capsys):
     words = ["train", "dqn", GAME, "--out", str(tmp_path), "--quiet", "--eval-every", "1000"]
     words += ["--set", "epsilon=0.3"]
     assert main([*words, "--player", f"player_2={own}", "--steps", "1000"]) == 0
-    assert main([*words, "--steps", "2000"]) == 2
+    assert main([*words, "--player", "player_2=random", "--steps", "2000"]) == 2
     assert "players: was" in capsys.readouterr().err
-    assert main([*words, "--player", f"player_2={own}", "--steps", "3000"]) == 0
+    assert main([*words, "--steps", "3000"]) == 0
     [member] = (tmp_path / "checkpoint").glob("team-*/*")
     assert Checkpoint.read(member).state["agent"]["steps"] > 1500
     with (tmp_path / "logs/train/logs.csv").open() as file:

@@ -6,8 +6,6 @@ import time
 
 import pytest
 
-from berus.replay._backends import OPEN_PORT
-
 PRELUDE = """
     import sys, threading, time
     import dm_env
@@ -28,7 +26,7 @@ PATIENCE = 60
 def finish(process):
     # communicate() would skip the lines that an earlier readline() left in its buffer.
     assert process.wait(PATIENCE) == 0
-    assert process.stderr.read().removeprefix(OPEN_PORT + "\n") == ""
+    assert process.stderr.read() == ""
     return process.stdout.read().splitlines()
 
 

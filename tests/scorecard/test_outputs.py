@@ -1,6 +1,8 @@
 import argparse
+import base64
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -113,3 +115,34 @@ berus.cli._report.print_scores(sys.argv[1])
 assert not {"tensorflow", "bsuite", "matplotlib", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code, sweep], check=True, capture_output=True)
+
+
+SECRETS = {
+    "api_key": "swordfish",
+    "wandbToken": "opensesame",
+    "pin": 97531,
+    "db": "postgres://me:hunter2@host/x",
+    "note": "sk-Zx81kQp0Lm92",
+    "client": {"password": "letmein", "retries": 6, "hosts": ["a9f3c2e1b7d4a9f3c2e1"]},
+}
+
+
+def test_no_secret_is_in_a_file_that_is_made_to_be_shared(make_run, tmp_path):
+    plain = {"optimizer": "rmsprop", "max_tokens": 512, "sizes": [64, 32], "key_frames": True}
+    make_run("runs/api_key=swordfish,seed=0", "catch/0", config=SECRETS | plain)
+    make_run(
+        "runs/api_key=marlin,seed=0", "catch/0", config=SECRETS | {"api_key": "marlin"} | plain
+    )
+    report = berus.report(tmp_path / "runs")
+    report.write_html(tmp_path / "page")
+    report.write_csv(tmp_path / "csv")
+    report.write_latex(tmp_path / "latex")
+    page = (tmp_path / "page").read_text()
+    images = [base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', page)]
+    texts = [(tmp_path / name).read_text() for name in ("csv", "latex")]
+    everything = "".join([re.sub(r'base64,[^"]+', "", page), *images, *texts])
+    for secret in "swordfish", "marlin", "opensesame", "hunter2", "Zx81", "letmein", "a9f3c2e1b":
+        assert secret not in everything
+    for shown in "<dd>rmsprop<", "<dd>512<", "<dd>[64, 32]<", "<dd>true<", "pin</dt><dd>(hidden)<":
+        assert shown in page
+    assert report.to_frame()["group"].nunique() == 2

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 import berus
-from berus.scorecard._record import RunRecord
+from berus._record import RunRecord
 from berus.scorecard._shipped import unpacked
 
 

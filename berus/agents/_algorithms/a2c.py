@@ -6,7 +6,7 @@ from typing import Any, Literal
 import sonnet as snt
 
 from berus import losses
-from berus._config import Count, Fraction, Natural, NonNegative, Positive
+from berus._config import Count, Fraction, LSTMSize, NonNegative, Positive
 from berus._errors import UsageError
 from berus.agents._actor_critic import ActorCritic, ActorCriticConfig, Stream
 from berus.agents._experience import Experience, Rollout, RolloutConfig
@@ -65,7 +65,7 @@ class A3C(A2C):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticRNNConfig(A2CConfig):
-    lstm_size: Natural = 64
+    lstm_size: LSTMSize = 64
     learning_rate: Positive = 3e-3
     trace_decay: Fraction = 0.9
     value_cost: NonNegative = 2.0

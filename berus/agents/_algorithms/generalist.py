@@ -8,7 +8,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from berus import losses
-from berus._config import Count, Fraction, Natural, NonNegative, Positive
+from berus._config import Count, Fraction, Natural, NonNegative, Positive, Widths
 from berus.adders import EndBehavior, RowKind
 from berus.agents._definition import (
     AgentDefinition,
@@ -64,7 +64,7 @@ class GeneralistConfig(ReplayConfig):
     """Bootstraps from a softmax of values at this many typical errors; 0 takes their maximum."""
     reward_model: bool = True
     """Returns sum predicted rewards instead of real ones, which takes out the noise."""
-    hidden_sizes: tuple[Count, ...] = (64, 64)
+    hidden_sizes: Widths = (64, 64)
     """Widths of the network's hidden layers."""
     signs: bool = True
     """The network also reads the sign of each number."""

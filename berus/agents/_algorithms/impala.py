@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from berus import losses
-from berus._config import Count, Fraction, Natural, Positive
+from berus._config import Count, Fraction, LSTMSize, Positive
 from berus._errors import UsageError
 from berus.agents._actor_critic import ActorCritic, ActorCriticConfig, Stream
 from berus.agents._definition import Tensor
@@ -19,7 +19,7 @@ from berus.types import NestedTensor
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class IMPALAConfig(ActorCriticConfig):
-    lstm_size: Natural = 64
+    lstm_size: LSTMSize = 64
     trace_decay: Fraction = 1.0
     learning_rate: Positive = 3e-3
     max_gradient_norm: Positive | None = 40.0

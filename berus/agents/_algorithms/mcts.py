@@ -9,7 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from berus import losses, networks
-from berus._config import Count, Fraction, NonNegative, Positive
+from berus._config import Count, Fraction, NonNegative, Positive, Widths
 from berus._errors import UsageError
 from berus.agents._definition import AgentDefinition, Loss, Noise, Objective, Tensor
 from berus.agents._experience import ReplayConfig, Replayed
@@ -38,9 +38,9 @@ class MCTSConfig(ReplayConfig):
     """Share of Dirichlet noise in the root's prior while training."""
     temperature: NonNegative = 1.0
     """Training draws actions by their visits to the power of 1 over this; 0 takes the best."""
-    hidden_sizes: tuple[Count, ...] = (50, 50)
+    hidden_sizes: Widths = (50, 50)
     """Widths of the hidden layers of the policy and value network."""
-    model_sizes: tuple[Count, ...] = (64, 64)
+    model_sizes: Widths = (64, 64)
     """Widths of the learned model's hidden layers."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
 import tree
 
 from berus import losses, networks
-from berus._config import Count, Fraction, Natural, NonNegative, Positive
+from berus._config import Count, Fraction, LSTMSize, Natural, NonNegative, Positive, Range, Widths
 from berus._errors import UsageError
 from berus._layout import array_specs
 from berus.adders import EndBehavior, RowKind
@@ -60,9 +60,9 @@ class R2D2Config(ReplayConfig):
     """Rows between the starts of two sequences."""
     max_error_weight: Fraction = 0.9
     """Eta: the share of the largest error in a priority. The rest is the mean error."""
-    hidden_sizes: tuple[Count, ...] = (64,)
+    hidden_sizes: Widths = (64,)
     """Widths of the torso's hidden layers."""
-    lstm_size: Count = 32
+    lstm_size: Annotated[LSTMSize, Range(1)] = 32
     """Width of the LSTM, and of the layer after it."""
     learning_rate: Positive = 3e-3
     """Adam's step size."""

@@ -58,8 +58,6 @@ class UCBPolicy(Policy):
         if self.exploration is None or next_timestep.first():
             return
         arm, reward = (index, int(action)), float(next_timestep.reward)
-        if not np.isfinite(reward):
-            raise FloatingPointError(f"The reward of arm {action} became {reward}.")
         self.pulls[arm] += 1
         self.means[arm] += (reward - self.means[arm]) / self.pulls[arm]
 

@@ -1,0 +1,128 @@
+"""What berus 0.1.0 stored opens whole, reports and evaluates as it did, and resumes."""
+
+import csv
+import dataclasses
+import json
+import shutil
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tree
+
+import berus
+from berus.agents._checkpoint import Checkpoint
+from berus.agents._registry import load_definition
+
+ARCHIVE = Path(__file__).parents[1] / "data" / "release-0.1.0.zip"
+EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _unpacked(tmp_path, monkeypatch):
+    shutil.unpack_archive(ARCHIVE, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*has changed")
+        warnings.filterwarnings("ignore", "(?!.*has changed)Since .* was begun")  # Other versions.
+        yield
+
+
+def assert_has(result, expected):
+    """A later release may add to a result. Another processor may round differently."""
+    for key, value in expected.items():
+        if isinstance(value, dict):
+            assert_has(result[key], value)
+        elif isinstance(value, str):
+            assert result[key] == value
+        else:
+            assert result[key] == pytest.approx(value, rel=1e-3), key
+
+
+def learned_state(folder):
+    """All that a checkpoint holds but for evaluations, by path, with an embedded table's arrays."""
+    checkpoint = Checkpoint.read(folder)
+    state = checkpoint.state
+    if training := state.get("training"):
+        state["training"] = training["counts"], training["wrappers"]
+    if team := state.pop("team", None):
+        places = team["members"].items()
+        state["team"] = {a: learned_state(folder / team["folder"] / str(n)) for a, n in places}
+    if checkpoint.replay is not None:
+        with np.load(checkpoint.replay) as arrays:
+            state["table"] = {n: arrays[n] for n in arrays if n.startswith(("pools", "tables"))}
+    return dict(tree.flatten_with_path(state))
+
+
+@pytest.mark.parametrize("name", EXPECTED["training"])
+def test_a_training_run(name):
+    run = EXPECTED["training"][name]
+    if "reverb" in name:
+        pytest.importorskip("reverb")
+    assert_has(berus.evaluate(name, episodes=3), run["best"])
+    assert_has(berus.evaluate(name, episodes=3, last=True, seed=1), run["last"])
+
+    def train(**options):
+        return berus.train(run["agent"], run["environment"], out=name, progress=False, **options)
+
+    stored, written = (learned_state(Path(name, "checkpoint")), Path(name, "checkpoint/state.npz"))
+    before = written.read_bytes()
+    assert_has(train(**run["options"]), run["result"])
+    assert written.read_bytes() != before  # So what follows has been through a running agent.
+    np.testing.assert_equal(learned_state(Path(name, "checkpoint")), stored)
+
+    steps = run["result"]["steps"] + 64
+    assert train(steps=steps, eval_every=0)["steps"] == steps
+    with Path(name, "logs/train/logs.csv").open() as log:
+        episodes = [int(row["episodes"]) for row in csv.DictReader(log)]
+    assert episodes == list(range(1, len(episodes) + 1))
+    assert len(episodes) >= run["result"]["episodes"]
+    learned = [
+        path
+        for path, value in learned_state(Path(name, "checkpoint")).items()
+        if any(part in str(path) for part in ("networks", "'actor', 'values'"))
+        and not np.array_equal(value, stored[path])
+    ]
+    assert learned
+    record = json.loads(Path(name, "run.json").read_text())
+    assert record["config"].items() >= run["options"]["config"].items()
+
+
+def test_recorded_episodes_are_those_of_the_saved_policy():
+    policy, episodes = berus.agents.load_policy("dqn"), berus.adders.load_episodes("episodes.npz")
+    assert [len(steps) for _, steps in episodes] == [9, 9, 9]
+    for first, steps in episodes:
+        seen = [first.observation, *(step.next_timestep.observation for step in steps[:-1])]
+        assert list(map(policy, seen)) == [step.action for step in steps]
+
+
+def test_sweeps_report_as_they_did_and_take_more_ids_and_seeds(results):
+    assert_has(berus.report("sweep", "sweep-dqn").to_dict(), EXPECTED["report"])
+    before, seconds = results(Path("sweep/seed=1")), record_of("sweep/seed=1")["seconds"]
+    ids = "bandit/0", "bandit_noise/0", "bandit/1"
+    report = berus.bsuite("mine.py:Averaging", ids, out="sweep", seeds=[1, 2, 3], workers=1)
+    assert before.items() < results(Path("sweep/seed=1")).items()
+    assert record_of("sweep/seed=1")["seconds"] > seconds
+    frame = report.to_frame()
+    assert (set(frame["group"]), set(frame["episodes"])) == ({"mine.py:Averaging"}, {50})
+    assert len(frame) == 9
+
+
+def test_an_edit_since_the_release_is_noticed():
+    Path("habits.py").write_text("EPSILON = 0.25")
+    with pytest.raises(berus.UsageError, match="a module that it imports, has changed"):
+        berus.bsuite("mine.py:Averaging", "bandit/1", out="sweep", seeds=[1], workers=1)
+
+
+def record_of(folder):
+    return json.loads(Path(folder, "run.json").read_text())
+
+
+def test_every_option_added_since_says_what_stored_runs_had():
+    for agent, options in EXPECTED["defaults"].items():
+        fields = dataclasses.fields(load_definition(agent).Config)
+        assert {field.name for field in fields if "before" not in field.metadata} == set(options)

@@ -12,17 +12,14 @@ from tensorflow.python.framework import op_callbacks
 
 from berus.agents._definition import Tensor
 
-
-def _shuffle(seed: Tensor, dtype: Any, rows: Tensor) -> Tensor:
-    """XLA has no stateless shuffle."""
-    return tf.gather(rows, tf.argsort(tf.random.stateless_uniform(tf.shape(rows)[:1], seed)))
-
-
 _STATELESS: dict[str, Callable[..., Tensor]] = {
     "Multinomial": lambda seed, dtype, *x: tf.cast(
         tf.random.stateless_categorical(*x, seed, tf.int32), dtype
     ),
-    "RandomShuffle": _shuffle,
+    # XLA has no stateless shuffle.
+    "RandomShuffle": lambda seed, _, x: tf.gather(
+        x, tf.argsort(tf.random.stateless_uniform(tf.shape(x)[:1], seed))
+    ),
     "RandomStandardNormal": lambda seed, dtype, x: tf.random.stateless_normal(x, seed, dtype=dtype),
     "RandomUniform": lambda seed, dtype, x: tf.random.stateless_uniform(x, seed, dtype=dtype),
     "RandomUniformInt": lambda seed, dtype, shape, low, high: tf.random.stateless_uniform(

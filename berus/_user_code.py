@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib
 import importlib.abc
+import importlib.machinery
 import importlib.util
 import os
 import pickle
@@ -41,10 +42,13 @@ class FileCode:
 
     def digest(self) -> str:
         """A hash of this code, and of the user's other modules that it imports."""
+        return _digest((self.name, self.source), self.sources())
+
+    def sources(self) -> dict[str, bytes]:
+        """The text of those modules."""
         self.load()
         module = _run_file(self.path, self.source)
-        names = set(imports_in(self.source, "", module)) - {module.__name__}
-        return _digest((self.name, self.source), imported_sources(names))
+        return imported_sources(set(imports_in(self.source, "", module)) - {module.__name__})
 
     def version_1_digests(self) -> tuple[str, str]:
         """What version 1 of a bsuite record and of a training record hold for this code."""
@@ -66,8 +70,11 @@ class ModuleCode:
         return _member(module, self.name, self.module)
 
     def digest(self) -> str:
+        return _digest((self.module, self.name), self.sources())
+
+    def sources(self) -> dict[str, bytes]:
         self.load()
-        return _digest((self.module, self.name), imported_sources([self.module], self.module))
+        return imported_sources([self.module], self.module)
 
     def version_1_digests(self) -> tuple[str, str]:
         sources = loaded_sources(also=self.module)
@@ -90,6 +97,9 @@ class ObjectCode:
     def digest(self) -> str:
         own, modules = describe_code(self.load())
         return _digest(own, imported_sources(modules))
+
+    def sources(self) -> dict[str, bytes]:
+        return imported_sources(describe_code(self.load())[1])
 
     def version_1_digests(self) -> tuple[str, str]:
         return fingerprint((self.load(), loaded_sources())), fingerprint(self.load())
@@ -185,6 +195,50 @@ class _CarriedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 _CARRIED = _CarriedModules()
+
+
+class Pinned:
+    """A function for another process, which imports the modules in `sources` with that text."""
+
+    def __init__(self, function: Callable[..., Any], sources: dict[str, bytes]) -> None:
+        self._function, self._sources = function, sources
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack_pinned, (pack(self._function), self._sources)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+
+def _unpack_pinned(packed: bytes, sources: dict[str, bytes]) -> Any:
+    if _PINNED not in sys.meta_path:
+        sys.meta_path.insert(0, _PINNED)
+    _PINNED.sources.update(sources)
+    return pickle.loads(packed)
+
+
+class _PinnedModules(importlib.abc.MetaPathFinder):
+    """Finds a module where it is, so that it keeps its `__file__`, but does not read it again."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, bytes] = {}
+
+    def find_spec(self, name: str, *arguments: Any, **_: Any) -> Any:
+        if name not in self.sources:
+            return None
+        others = (finder.find_spec(name, *arguments) for finder in sys.meta_path if finder != self)
+        spec = next(filter(None, others), None)
+        if spec is not None and spec.origin is not None:
+            spec.loader = _PinnedLoader(name, spec.origin)
+        return spec
+
+
+class _PinnedLoader(importlib.machinery.SourceFileLoader):
+    def get_code(self, fullname: str) -> types.CodeType:
+        return self.source_to_code(_PINNED.sources[fullname], self.path)
+
+
+_PINNED = _PinnedModules()
 
 
 def pack(value: object) -> bytes:

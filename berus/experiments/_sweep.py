@@ -15,7 +15,7 @@ from berus._errors import UsageError
 from berus._files import PathLike
 from berus._record import RunRecord
 from berus._signals import exit_on_sigterm
-from berus._user_code import Modules, user_modules
+from berus._user_code import Modules, Pinned, user_modules
 from berus.environments import _mnist
 from berus.experiments._agents import AgentLike, AgentSource
 from berus.experiments._job import Job
@@ -27,7 +27,7 @@ from berus.experiments._ray import check_ray
 from berus.experiments._results_folder import ResultsFolder
 from berus.experiments._resuming import Code, Plan, Plans, plan_run
 from berus.experiments._run_folder import stored_record
-from berus.experiments._tasks import Done, Failed, Pool, Progress
+from berus.experiments._tasks import Done, Failed, Pool, Progress, Task
 from berus.replay import check_backend
 from berus.scorecard._catalogue import experiment_of, select
 
@@ -109,13 +109,13 @@ def bsuite(
         stack.enter_context(exit_on_sigterm())
         display = stack.enter_context(SweepProgress(progress))
         local = stack.enter_context(LocalPool(workers or available_cores(), display.say))
-        choices, modules = _inspect(local, source, runs, named)
+        inspection = _inspect(local, source, runs, named)
         pool: Pool = local
         if ray is not None:
             from berus.experiments._ray_pool import ray_pool
 
             local.close()
-            pool = stack.enter_context(ray_pool(ray, workers, modules, display.say))
+            pool = stack.enter_context(ray_pool(ray, workers, inspection.modules, display.say))
         folders = [
             ResultsFolder(
                 path, "bsuite", stack.enter_context(FolderLock(path, *share)), source.text
@@ -123,7 +123,8 @@ def bsuite(
             for path in (run.folder for run in runs)
         ]
         # A refusal for the last run must find the first one unchanged.
-        plans = [folder.choose(both, force) for folder, both in zip(folders, choices, strict=True)]
+        choices = zip(folders, inspection.plans, strict=True)
+        plans = [folder.choose(both, force) for folder, both in choices]
         for backend in {plan.record.replay for plan in plans}:
             check_backend(backend)
         for note in dict.fromkeys(plan.note for plan in plans if plan.note):
@@ -132,7 +133,7 @@ def bsuite(
             folder.resume(plan) if plan.resumes else folder.start(plan)
             stack.callback(folder.end)
         items = plan_items([plan.record.episodes for plan in plans], ids, share)
-        _Sweep(source, runs, plans, folders, mnist, display).run(pool, items)
+        _Sweep(source, inspection.sources, runs, plans, folders, mnist, display).run(pool, items)
     return scorecard.report(os.path.expanduser(out))
 
 
@@ -141,6 +142,8 @@ class _Sweep:
     """Takes the unfinished items through a pool and into their folders."""
 
     agent: AgentSource
+    sources: dict[str, bytes]
+    """The agent's modules as they were hashed. A worker that starts after an edit gets these."""
     runs: list[Run]
     plans: list[Plan]
     folders: list[ResultsFolder]
@@ -170,7 +173,7 @@ class _Sweep:
         """Returns an account of each failure."""
         failures = []
         self.display.start([item.expected_steps for item in items])
-        for number, event in pool.run([self._job(item, pool) for item in items]):
+        for number, event in pool.run([self._task(item, pool) for item in items]):
             item = items[number]
             folder = self.folders[item.run]
             name = item.bsuite_id + (f" ({folder.path.name})" if len(self.runs) > 1 else "")
@@ -192,6 +195,10 @@ class _Sweep:
     def _mnist_files(self) -> dict[str, bytes]:
         assert self.mnist_dir is not None
         return _mnist.files_in(self.mnist_dir)
+
+    def _task(self, item: Item, pool: Pool) -> Task:
+        job = self._job(item, pool)
+        return Pinned(job, self.sources) if self.sources else job
 
     def _job(self, item: Item, pool: Pool) -> Job:
         carries_mnist = _needs_mnist(item.bsuite_id) and not pool.sees_our_files
@@ -215,12 +222,13 @@ def _needs_mnist(bsuite_id: str) -> bool:
 class _Inspection(NamedTuple):
     plans: list[Plans]
     modules: Modules
+    sources: dict[str, bytes]
     takes_seed: bool
 
 
 def _inspect(
     pool: Pool, agent: AgentSource, runs: list[Run], named: Mapping[str, Any]
-) -> tuple[list[Plans], Modules]:
+) -> _Inspection:
     """Has a worker load the agent, so that this process never imports the agent's framework."""
     stored = [stored_record(run.folder, "bsuite") for run in runs]
     [(_, event)] = pool.run([functools.partial(_make_plans, agent, runs, named, stored)])
@@ -234,7 +242,7 @@ def _inspect(
             "generator of its own will not follow --seed. Give it a `seed` parameter.",
             stacklevel=3,
         )
-    return inspection.plans, inspection.modules
+    return inspection
 
 
 def _make_plans(
@@ -245,6 +253,7 @@ def _make_plans(
     _: Callable[[float], None],
 ) -> _Inspection:
     code = Code.of(agent)
+    sources = {} if agent.code is None else agent.code.sources()
     makers = [
         functools.partial(plan_run, code, run.options, {**named, "seed": run.seed}) for run in runs
     ]
@@ -260,4 +269,4 @@ def _make_plans(
         both or Plans(make(model)._replace(resumes=False), None)
         for make, both in zip(makers, plans, strict=True)
     ]
-    return _Inspection(complete, user_modules(), agent.takes_seed())
+    return _Inspection(complete, user_modules(), sources, agent.takes_seed())

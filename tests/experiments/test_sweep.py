@@ -235,3 +235,23 @@ def test_workers_share_a_gpu_and_warn_once_between_them(tmp_path, agent_file, ca
     """
     berus.bsuite(agent_file(code, "make"), IDS, out=tmp_path, episodes=1, workers=2, progress=False)
     assert capsys.readouterr().err == "berus: warning: true false\n"
+
+
+def test_an_edit_during_a_sweep_does_not_reach_a_later_worker(tmp_path, agent_file, capsys):
+    (tmp_path / "helper.py").write_text("VERSION = 'hashed'")
+    agent = agent_file(
+        """
+        import helper
+        def make(spec, seed):
+            print(helper.VERSION)
+            if spec.actions.num_values == 3:
+                pathlib.Path(helper.__file__).write_text("VERSION = 'edited since'")
+                os._exit(1)
+            return Uniform(spec, seed)
+        """,
+        "make",
+    )
+    options = {"out": tmp_path / "out", "episodes": 1, "workers": 1, "progress": False}
+    with pytest.raises(berus.SweepError, match="1 of 2 ids failed"):
+        berus.bsuite(agent, "catch/0", "bandit/0", **options)
+    assert capsys.readouterr().err.splitlines() == ["hashed", "hashed"]

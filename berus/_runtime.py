@@ -29,7 +29,9 @@ _stderr_lock = threading.Lock()
 def silence_tensorflow() -> None:
     """Turns off TensorFlow's start-up messages, unless the user has chosen otherwise."""
     for name, value in _QUIET.items():
-        os.environ.setdefault(name, value)
+        # Inside a tf.function, AutoGraph would log a method of os.environ, secrets and all.
+        if name not in os.environ:
+            os.environ[name] = value
 
 
 def single_thread_environment() -> dict[str, str]:

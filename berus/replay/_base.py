@@ -1,8 +1,8 @@
 """What both back ends offer: to learners a `Replay`, and to adders a `Writer`."""
 
 import abc
+import functools
 import operator
-import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,9 +19,6 @@ from berus.replay._table import DEFAULT_PRIORITY_TABLE, Table, check_priority
 from berus.types import NestedArray, NestedSpec
 
 DEFAULT_TIMEOUT = 10.0
-
-exiting = threading.Event()
-"""Ends every wait for a batch. The process sets it as it exits, if it has made a dataset."""
 
 Entry = tuple[str, float, Any]
 """A table's name, a priority and an item."""
@@ -102,7 +99,7 @@ class Replay(Destination):
         """Draws a `Sample`, or a `PaddedSample` if the length of the table's items is not fixed."""
         if type(batch_size) is not int or batch_size < 1:
             batch_size = checked("batch_size", batch_size, Count)
-        return self._sample(batch_size, self._name(table))
+        return self._sample(batch_size, self._name(table), self._timeout)
 
     def can_sample(self, batch_size: int = 1, table: str | None = None) -> bool:
         """Whether `sample` would return without waiting."""
@@ -140,7 +137,8 @@ class Replay(Destination):
 
         name, batch_size = self._name(table), checked("batch_size", batch_size, Count)
         layout = self._known_layout(name)
-        return as_dataset(lambda: self._sample(batch_size, name), layout, batch_size)
+        sample = functools.partial(self._sample, batch_size, name)
+        return as_dataset(sample, layout, batch_size, self._timeout)
 
     @abc.abstractmethod
     def save(self, path: PathLike) -> None:
@@ -156,7 +154,7 @@ class Replay(Destination):
         self.close()
 
     @abc.abstractmethod
-    def _sample(self, count: int, table: str) -> Sample | PaddedSample: ...
+    def _sample(self, count: int, table: str, timeout: float) -> Sample | PaddedSample: ...
 
     @abc.abstractmethod
     def _can_sample(self, count: int, table: str) -> bool: ...
@@ -174,7 +172,7 @@ class Replay(Destination):
 
     def _sample_sparse(self, count: int, table: str) -> Any:
         """A sample in which any leaf that is stored sparse is left as `Entries`."""
-        return self._sample(count, table)
+        return self._sample(count, table, self._timeout)
 
     def _sparse_share(self, table: str) -> float:
         """The size of such a sample, as a share of a plain one. The table must have an item."""

@@ -21,7 +21,6 @@ from berus.replay._base import (
     Writer,
     checked_prefill,
     checked_tables,
-    exiting,
 )
 from berus.replay._columns import Columns
 from berus.replay._embedded_table import EmbeddedTable
@@ -134,11 +133,15 @@ class EmbeddedReplay(Replay):
             if self._waiters:
                 self._changed.notify_all()
 
-    def _sample(self, count: int, table: str, sparse: bool = False) -> Sample | PaddedSample:
+    def _sample(
+        self, count: int, table: str, timeout: float, sparse: bool = False
+    ) -> Sample | PaddedSample:
         source = self._tables[table]
         limiter = source.limiter
         with self._lock:
-            if not limiter.can_sample(count) and not self._wait(lambda: limiter.can_sample(count)):
+            if not limiter.can_sample(count) and not self._wait(
+                lambda: limiter.can_sample(count), timeout
+            ):
                 raise TimeoutError(limiter.why_no_batch(table, count))
             sample = source.sample(count, sparse)
             if source.line or self._waiters:
@@ -147,7 +150,7 @@ class EmbeddedReplay(Replay):
         return sample
 
     def _sample_sparse(self, count: int, table: str) -> Sample | PaddedSample:
-        return self._sample(count, table, sparse=True)
+        return self._sample(count, table, self._timeout, sparse=True)
 
     def _sparse_share(self, table: str) -> float:
         return self._tables[table].columns.sparse_share()
@@ -180,18 +183,20 @@ class EmbeddedReplay(Replay):
         return self._pools[leaves]
 
     def _wait_for_room(self, table: EmbeddedTable) -> None:
-        if not table.limiter.room() and not self._wait(lambda: table.limiter.room() > 0):
+        if not table.limiter.room() and not self._wait(
+            lambda: table.limiter.room() > 0, self._timeout
+        ):
             raise TimeoutError(table.limiter.why_no_room(table.description.name))
 
-    def _wait(self, ready: Callable[[], bool]) -> bool:
+    def _wait(self, ready: Callable[[], bool], timeout: float) -> bool:
         # tf.data calls from threads of its own, which Python does not count.
         if [thread.ident for thread in threading.enumerate()] == [threading.get_ident()]:
             return False
         self._waiters += 1
         try:
-            deadline = time.monotonic() + self._timeout
-            while not self._changed.wait_for(ready, min(self._timeout, 0.1)):
-                if exiting.is_set() or time.monotonic() > deadline:
+            deadline = time.monotonic() + timeout
+            while not self._changed.wait_for(ready, min(timeout, 0.1)):
+                if time.monotonic() > deadline:
                     return False
             return True
         finally:

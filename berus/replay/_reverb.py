@@ -18,7 +18,6 @@ from berus.replay._base import (
     Writer,
     checked_prefill,
     checked_tables,
-    exiting,
 )
 from berus.replay._items import ItemLayout
 from berus.replay._limiter import Limiter
@@ -77,13 +76,13 @@ class ReverbReplay(Replay):
     def _check_layout(self, table: str, layout: ItemLayout, rows_per_item: int) -> None:
         """The memory of a server elsewhere is unknown."""
 
-    def _sample(self, count: int, table: str) -> Sample | PaddedSample:
+    def _sample(self, count: int, table: str, timeout: float) -> Sample | PaddedSample:
         start = time.monotonic()
         while True:
             limiter = self._limiter(table)
             if self._ready(count, table, limiter) and (sample := self._attempt(count, table)):
                 return sample
-            if exiting.is_set() or time.monotonic() - start > self._timeout:
+            if time.monotonic() - start > timeout:
                 raise TimeoutError(limiter.why_no_batch(table, count))
             pause(start)
 

@@ -1,8 +1,10 @@
 """Batches as a `tf.data.Dataset`, on both back ends."""
 
 import gc
+import threading
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -29,6 +31,29 @@ def test_a_dataset_draws_only_what_is_asked_of_it(make, feeder):
         next(batches)
     feed([5])
     assert next(batches).data.action.numpy().tolist() == [4, 5]
+
+
+def test_a_dataset_waits_until_the_batch_comes(make, feeder):
+    replay = make(Table.queue(signature=SIGNATURE), timeout=60)
+    late = threading.Timer(1, feeder(replay), [[7]])
+    batches = iter(replay.dataset(1))
+    late.start()
+    assert next(batches).data.action.numpy().tolist() == [7]
+    late.join()
+
+
+def test_dropped_datasets_leave_no_threads(feeder):
+    replay = make_replay(Table())
+    feeder(replay)([1])
+
+    def threads_after(datasets):
+        for _ in range(datasets):
+            next(iter(replay.dataset(1)))
+            gc.collect()
+        return psutil.Process().num_threads()
+
+    before = threads_after(2)
+    assert threads_after(8) < before + 4
 
 
 def test_a_learner_step_in_a_tf_function(make, feeder):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import textwrap
 import time
 
 import pytest
@@ -110,6 +111,56 @@ def test_a_process_exits_while_a_dataset_waits_to_prefetch(python, backend):
     time.sleep(0.2)
     """
     assert finish(python(PRELUDE + script, backend)) == ["[1]"]
+
+
+def test_an_iterator_can_be_dropped_while_it_waits_to_prefetch(python, backend):
+    script = """
+    queue = replay.make_replay(Table.queue(), sys.argv[1], timeout=1000)
+    adder = adder_for(queue)
+    adder.add(1, step)
+    batches = iter(queue.dataset(1).prefetch(1))
+    next(batches)
+    time.sleep(0.2)
+    del batches
+    adder.add(2, step)
+    print(queue.sample(1).data.action)
+    """
+    assert finish(python(PRELUDE + script, backend)) == ["[2]"]
+
+
+def test_a_process_exits_while_a_dataset_is_prefetching(python, backend):
+    script = """
+    import atexit
+
+    @atexit.register  # Before berus registers its own, so this runs after it.
+    def ask_for_one_more():
+        try:
+            next(plain)
+        except Exception as error:
+            print("The process is exiting." in str(error))
+
+    table = replay.make_replay(Table(), sys.argv[1])
+    adder_for(table).add(1, step)
+    plain, busy = iter(table.dataset(1)), iter(table.dataset(1).prefetch(10**6))
+    print(next(busy).data.action.numpy())
+    """
+    assert finish(python(PRELUDE + script, backend)) == ["[1]", "True"]
+
+
+def test_a_dataset_made_in_a_tf_function_does_not_log_the_environment(python, tmp_path):
+    script = """
+    import tensorflow as tf
+    table = replay.make_replay(Table())
+    adder_for(table).add(1, step)
+    print(tf.function(lambda: next(iter(table.dataset(2))).data.action)().numpy())
+    """
+    # AutoGraph follows only the code that it can read from a file.
+    (file := tmp_path / "learner.py").write_text(textwrap.dedent(PRELUDE + script))
+    run_file = "import runpy, sys; runpy.run_path(sys.argv[1])"
+    process = python(run_file, file, env={**os.environ, "API_TOKEN": "for nobody to see"})
+    printed, logged = process.communicate(timeout=PATIENCE)
+    assert printed == "[1 1]\n"
+    assert "for nobody to see" not in logged
 
 
 def test_a_dead_server_gives_errors_and_lets_the_process_exit(python, needs_reverb, tmp_path):

@@ -3,13 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= .venv-peers
 
-.PHONY: demo test lint bench install lock
+.PHONY: demo test test-all docs lint bench install lock
 
 demo: install
 	$(BIN)/berus bsuite dqn catch/0 catch_noise/0 catch_scale/0 --out runs/dqn
 
 test: install
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not long" $(ARGS)
+
+test-all: install
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 lint: install
 	$(BIN)/ruff check .

@@ -26,14 +26,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from berus._runtime import single_thread_environment
+from berus.machine import single_thread_environment
 
 os.environ.update(single_thread_environment())
 
 import pandas as pd
 
 import berus
-from berus.cli._config_file import read_config_file, tomllib
+from berus.cli.config_file import read_config_file, tomllib
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS = {

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from berus._runtime import single_thread_environment
+from berus.machine import single_thread_environment
 
 os.environ.update(single_thread_environment())
 
@@ -19,7 +19,7 @@ import numpy as np
 
 import berus
 from berus import adders, replay, testing
-from berus.cli._config_file import read_config_file
+from berus.cli.config_file import read_config_file
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 

@@ -51,9 +51,9 @@ def from_berus(name: str, task: str, seed: int, config: Any, replay: str = "embe
 
 
 def from_berus_dense(name: str, task: str, seed: int, config: Any) -> Player:
-    from berus.replay import _sparse
+    from berus.replay import sparse
 
-    _sparse.LEAST_SIZE = sys.maxsize
+    sparse.LEAST_SIZE = sys.maxsize
     return from_berus(name, task, seed, config)
 
 

@@ -18,7 +18,7 @@ import dm_env
 import numpy as np
 
 from berus import adders, specs
-from berus._runtime import silence_tensorflow
+from berus.machine import silence_tensorflow
 from berus.replay import DEFAULT_PRIORITY_TABLE, Table, make_replay
 
 TURNS = 41

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from berus._record import RunRecord
+from berus.run_record import RunRecord
 
 SYNTHETIC_SWEEP = Path(__file__).parents[1] / "tests/data/bsuite-scoring/results.tar.gz"
 TARGET_SECONDS = 20

@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 import berus
-from berus.experiments._agents import AgentSource
-from berus.experiments._job import Job
-from berus.scorecard._catalogue import EXPERIMENTS
+from berus.experiments.agents import AgentSource
+from berus.experiments.job import Job
+from berus.scorecard.catalogue import EXPERIMENTS
 
 MAX_OVERHEAD_MICROSECONDS = 10
 MIN_SPEEDUP = 1.7

@@ -7,7 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from berus._record import RunRecord
+from berus.run_record import RunRecord
 
 RESULTS = Path(__file__).resolve().parents[1] / "berus/scorecard/results"
 

@@ -18,7 +18,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from berus._runtime import single_thread_environment
+from berus.machine import single_thread_environment
 
 TURNS = 9
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from berus._runtime import single_thread_environment
+from berus.machine import single_thread_environment
 
 os.environ.update(single_thread_environment())
 
@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> None:
             ("environment", environment, "step"),
             ("policy", agent, "select_action"),
             ("adder and table", agent, "observe"),
-            ("drawing batches", agent._store, "draw"),
+            ("drawing batches", agent._buffer, "sample"),
             ("compiled updates", agent._learner, "learn"),
         ]:
             setattr(owner, method, timed(name, getattr(owner, method)))

@@ -16,7 +16,7 @@ import tempfile
 import psutil
 
 import berus
-from berus._runtime import single_thread_environment
+from berus.machine import single_thread_environment
 
 
 def peak_mib(steps: int) -> float:

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from berus._lazy import lazy_exports
+from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from berus import specs, types
-    from berus._errors import UsageError
     from berus.core import Actor, Learner, Saveable, VariableSource
+    from berus.errors import UsageError
     from berus.experiments import SweepError, bsuite, evaluate, train
     from berus.loops import EnvironmentLoop, ParallelLoop, TurnBasedLoop, VectorLoop
     from berus.scorecard import report
@@ -59,7 +59,7 @@ __getattr__ = lazy_exports(
         "Saveable": "berus.core",
         "SweepError": "berus.experiments",
         "TurnBasedLoop": "berus.loops",
-        "UsageError": "berus._errors",
+        "UsageError": "berus.errors",
         "VariableSource": "berus.core",
         "VectorLoop": "berus.loops",
         "bsuite": "berus.experiments",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import dm_env
 from dm_env.specs import Array, BoundedArray, DiscreteArray
 
-from berus._errors import UsageError
+from berus.errors import UsageError
 from berus.types import OLT, NestedSpec
 
 __all__ = [
@@ -56,18 +56,18 @@ def make_environment_spec(environment: dm_env.Environment) -> EnvironmentSpec:
 def make_multi_agent_spec(environment: dm_env.Environment) -> MultiAgentSpec:
     """Collects the specs of an environment that has several agents."""
     extras: NestedSpec = getattr(environment, "extras_spec", tuple)()
-    return _by_agent(make_environment_spec(environment), extras)
+    return by_agent(make_environment_spec(environment), extras)
 
 
-def _has_several_agents(spec: EnvironmentSpec) -> bool:
+def has_several_agents(spec: EnvironmentSpec) -> bool:
     observations = spec.observations
     if not isinstance(observations, Mapping) or not observations:
         return False
     return all(isinstance(observation, OLT) for observation in observations.values())
 
 
-def _by_agent(spec: EnvironmentSpec, extras: NestedSpec = ()) -> MultiAgentSpec:
-    if not _has_several_agents(spec):
+def by_agent(spec: EnvironmentSpec, extras: NestedSpec = ()) -> MultiAgentSpec:
+    if not has_several_agents(spec):
         raise UsageError(
             "This environment has one agent. With several, its observation spec is a dict that "
             "has a berus.types.OLT for each."

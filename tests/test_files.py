@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tree
 
-from berus._files import Format, Selected, atomic_write, numbered
+from berus.files import Format, Selected, atomic_write, numbered
 
 FORMAT = Format("example", 2)
 

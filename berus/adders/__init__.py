@@ -1,19 +1,19 @@
 """Adders turn an actor's timesteps into the items of replay tables."""
 
-from berus.adders._adder import Adder
-from berus.adders._base import BaseAdder, Window
-from berus.adders._item_list import ItemList
-from berus.adders._parallel import (
+from berus.adders.adder import Adder
+from berus.adders.base import BaseAdder, Window
+from berus.adders.item_list import ItemList
+from berus.adders.parallel import (
     ParallelEpisodeAdder,
     ParallelNStepTransitionAdder,
     ParallelSequenceAdder,
 )
-from berus.adders._pwil import PWILAdder
-from berus.adders._recording import EpisodeRecorder, load_episodes
-from berus.adders._sequence import EndBehavior, EpisodeAdder, RowKind, SequenceAdder
-from berus.adders._trajectory_buffer import Trajectory, TrajectoryBuffer
-from berus.adders._transition import MonteCarloAdder, NStepTransitionAdder
-from berus.adders._wrappers import (
+from berus.adders.pwil import PWILAdder
+from berus.adders.recording import EpisodeRecorder, load_episodes
+from berus.adders.rollout import Trajectory, TrajectoryBuffer
+from berus.adders.sequence import EndBehavior, EpisodeAdder, RowKind, SequenceAdder
+from berus.adders.transition import MonteCarloAdder, NStepTransitionAdder
+from berus.adders.wrappers import (
     Episode,
     EpisodeMapAdder,
     EpisodeStep,
@@ -21,8 +21,8 @@ from berus.adders._wrappers import (
     IgnoreExtrasAdder,
     RewardMapAdder,
 )
-from berus.replay._items import Stack
-from berus.replay._table import DEFAULT_PRIORITY_TABLE
+from berus.replay.items import Stack
+from berus.replay.table import DEFAULT_PRIORITY_TABLE
 
 __all__ = [
     "DEFAULT_PRIORITY_TABLE",

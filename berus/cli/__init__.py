@@ -1,5 +1,5 @@
 """The `berus` command."""
 
-from berus.cli._main import main
+from berus.cli.dispatch import main
 
 __all__ = ["main"]

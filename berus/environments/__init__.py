@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from berus._lazy import lazy_exports
-from berus.environments._bsuite import load_bsuite
-from berus.environments._check import check
-from berus.environments._source import load
-from berus.environments._vector import VectorEnvironment
+from berus.environments.bsuite import load_bsuite
+from berus.environments.checker import check
+from berus.environments.source import load
+from berus.environments.vector import VectorEnvironment
+from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from berus.environments._to_gymnasium import to_gymnasium
+    from berus.environments.to_gymnasium import to_gymnasium
 
 __all__ = [
     "VectorEnvironment",
@@ -19,4 +19,4 @@ __all__ = [
     "to_gymnasium",
 ]
 
-__getattr__ = lazy_exports(__name__, {"to_gymnasium": "berus.environments._to_gymnasium"})
+__getattr__ = lazy_exports(__name__, {"to_gymnasium": "berus.environments.to_gymnasium"})

@@ -2,21 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from berus._lazy import lazy_exports
+from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from berus.experiments._evaluate import evaluate
-    from berus.experiments._sweep import SweepError, bsuite
-    from berus.experiments._train import train
+    from berus.experiments.evaluate_run import evaluate
+    from berus.experiments.sweep import SweepError, bsuite
+    from berus.experiments.train_run import train
 
 __all__ = ["SweepError", "bsuite", "evaluate", "train"]
 
 __getattr__ = lazy_exports(
     __name__,
     {
-        "SweepError": "berus.experiments._sweep",
-        "bsuite": "berus.experiments._sweep",
-        "evaluate": "berus.experiments._evaluate",
-        "train": "berus.experiments._train",
+        "SweepError": "berus.experiments.sweep",
+        "bsuite": "berus.experiments.sweep",
+        "evaluate": "berus.experiments.evaluate_run",
+        "train": "berus.experiments.train_run",
     },
 )

@@ -1,28 +1,66 @@
 """The mathematics of the agents, as pure functions on tensors."""
 
-from berus.losses._policy import clipped_surrogate, policy_gradient
-from berus.losses._returns import (
+from berus.losses.information import donsker_varadhan, jensen_shannon, pointwise_information
+from berus.losses.policy import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    clipped_surrogate,
+    policy_gradient,
+    squashed_sample,
+)
+from berus.losses.regression import Posterior, linear_posteriors
+from berus.losses.returns import (
+    VTrace,
+    discounted_sums,
     generalized_advantages,
     lambda_returns,
     masked_mean,
     n_step_returns,
+    next_row,
     retrace,
+    sequence_priority,
     vtrace,
 )
-from berus.losses._value import double_q_learning, huber, q_learning, select, td_error
+from berus.losses.value import (
+    double_q_learning,
+    huber,
+    mask_illegal,
+    q_learning,
+    select,
+    signed_hyperbolic,
+    signed_parabolic,
+    td_error,
+)
 
 __all__ = [
+    "Categorical",
+    "Distribution",
+    "Gaussian",
+    "Posterior",
+    "VTrace",
     "clipped_surrogate",
+    "discounted_sums",
+    "donsker_varadhan",
     "double_q_learning",
     "generalized_advantages",
     "huber",
+    "jensen_shannon",
     "lambda_returns",
+    "linear_posteriors",
+    "mask_illegal",
     "masked_mean",
     "n_step_returns",
+    "next_row",
+    "pointwise_information",
     "policy_gradient",
     "q_learning",
     "retrace",
     "select",
+    "sequence_priority",
+    "signed_hyperbolic",
+    "signed_parabolic",
+    "squashed_sample",
     "td_error",
     "vtrace",
 ]

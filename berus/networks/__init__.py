@@ -1,18 +1,66 @@
-"""Sonnet modules."""
+"""Sonnet modules, and functions that build, copy and unroll them."""
 
-from berus.networks._building import build, clone, copy_weights
-from berus.networks._encoder import ObservationEncoder
-from berus.networks._q_network import QNetwork
-from berus.networks._statistics import PerEnvironment, RunningMoments
-from berus.networks._value_iteration import ValueIterationNetwork
+from berus.networks.action_heads import ActionBox, ActionHead, action_head
+from berus.networks.building import (
+    build,
+    clone,
+    copy_weights,
+    trainable_variables,
+    unbatched_spec,
+    variables_of,
+    zero_batch,
+)
+from berus.networks.critics import Critics
+from berus.networks.curiosity import DistillationNetwork, DynamicsNetwork, InverseNetwork
+from berus.networks.encoder import ObservationEncoder, flat_floats, flat_size, float_leaves
+from berus.networks.ensemble import QEnsemble
+from berus.networks.fading_memory import FadingMemory
+from berus.networks.influence import InfluenceNetwork
+from berus.networks.policy_value import Activation, PolicyValueNetwork, make_torso
+from berus.networks.q_network import QNetwork, RecurrentQNetwork, dueling_values
+from berus.networks.recurrence import unroll
+from berus.networks.scale_free import ManyViews, PeakLinear, PopArtHead, normalized_relu
+from berus.networks.statistics import PerEnvironment, RunningMoments
+from berus.networks.value_iteration import ValueIterationNetwork
+from berus.networks.world_model import LatentModel, Prediction, StepModel
 
 __all__ = [
+    "ActionBox",
+    "ActionHead",
+    "Activation",
+    "Critics",
+    "DistillationNetwork",
+    "DynamicsNetwork",
+    "FadingMemory",
+    "InfluenceNetwork",
+    "InverseNetwork",
+    "LatentModel",
+    "ManyViews",
     "ObservationEncoder",
+    "PeakLinear",
     "PerEnvironment",
+    "PolicyValueNetwork",
+    "PopArtHead",
+    "Prediction",
+    "QEnsemble",
     "QNetwork",
+    "RecurrentQNetwork",
     "RunningMoments",
+    "StepModel",
     "ValueIterationNetwork",
+    "action_head",
     "build",
     "clone",
     "copy_weights",
+    "dueling_values",
+    "flat_floats",
+    "flat_size",
+    "float_leaves",
+    "make_torso",
+    "normalized_relu",
+    "trainable_variables",
+    "unbatched_spec",
+    "unroll",
+    "variables_of",
+    "zero_batch",
 ]

@@ -1,8 +1,9 @@
 """Replay tables: one description, and two back ends that behave alike."""
 
-from berus.replay._backends import check_backend, connect, make_replay, make_reverb_dataset
-from berus.replay._base import PaddedSample, Replay, Sample, SampleInfo
-from berus.replay._table import DEFAULT_PRIORITY_TABLE, Table
+from berus.replay.backends import check_backend, connect, make_replay, make_reverb_dataset
+from berus.replay.base import Replay
+from berus.replay.samples import PaddedSample, Sample, SampleInfo
+from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table
 
 __all__ = [
     "DEFAULT_PRIORITY_TABLE",

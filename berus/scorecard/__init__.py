@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from berus._lazy import lazy_exports
+from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from berus.scorecard._report import Report, report
+    from berus.scorecard.reports import Report, report
 
 __all__ = ["Report", "report"]
 
-__getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, "berus.scorecard._report"))
+__getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, "berus.scorecard.reports"))

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from berus._lazy import lazy_exports
+from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from berus.testing._actor_contract import check_actor
-    from berus.testing._adder_contract import check_adder
-    from berus.testing._comparison import assert_items_equal
-    from berus.testing._episodes import (
+    from berus.testing.actor_contract import check_actor
+    from berus.testing.adder_contract import check_adder
+    from berus.testing.comparison import assert_items_equal
+    from berus.testing.episodes import (
         get_specs,
         make_episode,
         make_multi_agent_episode,
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
         make_trajectory,
         multi_agent_spec,
     )
-    from berus.testing._fakes import (
+    from berus.testing.fakes import (
         ContinuousEnvironment,
         DiscreteEnvironment,
         FakeActor,
         FakeEnvironment,
     )
-    from berus.testing._items import assert_adder_writes, collect_items, drain
-    from berus.testing._mixin import AdderTestMixin
+    from berus.testing.items import assert_adder_writes, collect_items, drain
+    from berus.testing.mixin import AdderTestMixin
 
 __all__ = [
     "AdderTestMixin",
@@ -47,10 +47,10 @@ __all__ = [
 
 # Every run of pytest imports this package for its plugin, so it loads nothing until it is used.
 _MODULES = {
-    "_actor_contract": ["check_actor"],
-    "_adder_contract": ["check_adder"],
-    "_comparison": ["assert_items_equal"],
-    "_episodes": [
+    "actor_contract": ["check_actor"],
+    "adder_contract": ["check_adder"],
+    "comparison": ["assert_items_equal"],
+    "episodes": [
         "get_specs",
         "make_episode",
         "make_multi_agent_episode",
@@ -58,9 +58,9 @@ _MODULES = {
         "make_trajectory",
         "multi_agent_spec",
     ],
-    "_fakes": ["ContinuousEnvironment", "DiscreteEnvironment", "FakeActor", "FakeEnvironment"],
-    "_items": ["assert_adder_writes", "collect_items", "drain"],
-    "_mixin": ["AdderTestMixin"],
+    "fakes": ["ContinuousEnvironment", "DiscreteEnvironment", "FakeActor", "FakeEnvironment"],
+    "items": ["assert_adder_writes", "collect_items", "drain"],
+    "mixin": ["AdderTestMixin"],
 }
 
 __getattr__ = lazy_exports(

@@ -1,27 +1,27 @@
 """Environments that reshape other environments."""
 
-from berus.wrappers._atari import AtariWrapper, GymAtariAdapter
-from berus.wrappers._base import EnvironmentWrapper, wrap_all
-from berus.wrappers._canonical import CanonicalSpecWrapper
-from berus.wrappers._gym import GymWrapper
-from berus.wrappers._normalize import NormalizeObservationWrapper, NormalizeRewardWrapper
-from berus.wrappers._observations import (
+from berus.wrappers.atari import AtariWrapper, GymAtariAdapter
+from berus.wrappers.base import EnvironmentWrapper, wrap_all
+from berus.wrappers.canonical import CanonicalSpecWrapper
+from berus.wrappers.gym import GymWrapper
+from berus.wrappers.normalize import NormalizeObservationWrapper, NormalizeRewardWrapper
+from berus.wrappers.observations import (
     OAR,
     ConcatObservationWrapper,
     FrameStackingWrapper,
     ObservationActionRewardWrapper,
 )
-from berus.wrappers._pettingzoo import PettingZooWrapper
-from berus.wrappers._rewards import (
+from berus.wrappers.pettingzoo import PettingZooWrapper
+from berus.wrappers.rewards import (
     BernoulliRewardWrapper,
     ClipRewardWrapper,
     RewardNoise,
     RewardScale,
     SignRewardWrapper,
 )
-from berus.wrappers._single_precision import SinglePrecisionWrapper
-from berus.wrappers._time import ActionRepeatWrapper, DelayedRewardWrapper, StepLimitWrapper
-from berus.wrappers._video import VideoWrapper
+from berus.wrappers.single_precision import SinglePrecisionWrapper
+from berus.wrappers.time import ActionRepeatWrapper, DelayedRewardWrapper, StepLimitWrapper
+from berus.wrappers.video import VideoWrapper
 
 __all__ = [
     "OAR",

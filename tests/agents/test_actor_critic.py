@@ -7,8 +7,8 @@ from dm_env import specs
 
 import berus
 from berus.agents import make_agent
-from berus.agents._rollouts import as_rollout, shuffled_minibatches
-from berus.environments._game import Game
+from berus.agents.sequences import as_rollout, shuffled_minibatches
+from berus.environments.game import Game
 from berus.wrappers import RewardScale
 
 
@@ -67,7 +67,7 @@ def test_memory_needs_recurrence(final_return, name, config):
 
 @pytest.mark.parametrize("name", ["actor_critic_rnn", "impala"])
 def test_before_any_update_the_learner_has_the_actors_logits_across_a_reset(name):
-    class Telling(berus.agents._registry.load_definition(name)):
+    class Telling(berus.agents.runtime.registry.load_definition(name)):
         def _more_extras(self, parameters):
             return {"behaviour": parameters}
 
@@ -78,9 +78,9 @@ def test_before_any_update_the_learner_has_the_actors_logits_across_a_reset(name
     rollouts = []
 
     def take_instead_of_learning():
-        if agent._store.due(agent.steps):
-            leaves = [tf.constant(leaf[0]) for leaf in agent._store.draw().data]
-            batch = tree.unflatten_as(agent._store.signature, leaves)
+        if agent._buffer.should_update(agent.steps):
+            leaves = [tf.constant(leaf[0]) for leaf in agent._buffer.sample().data]
+            batch = tree.unflatten_as(agent._buffer.signature, leaves)
             rollouts.append(as_rollout(batch) if name == "impala" else batch)
 
     agent.update = take_instead_of_learning
@@ -98,7 +98,7 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
     agent = make_agent("impala", berus.make_environment_spec(environment), config)
     log = berus.loggers.NoOpLogger()
     berus.EnvironmentLoop(environment, agent, logger=log, should_update=False).run(2)
-    clean = agent._store.replay.sample(2).data
+    clean = agent._buffer.replay.sample(2).data
     dirty = tree.map_structure(np.copy, clean)
     for leaf in (dirty.observation, dirty.reward, dirty.discount, dirty.extras["behaviour"]):
         leaf[:, 4:] = 7
@@ -126,7 +126,7 @@ def test_only_the_first_odd_length_is_spared_its_padding():
         for _ in range(steps):
             action = agent.select_action(timestep.observation)
             agent.observe(action, dm_env.transition(0.0, timestep.observation))
-        lengths.append(agent._store.draw().data[0].shape[1])
+        lengths.append(agent._buffer.sample().data[0].shape[1])
     assert lengths == [5, 8, 8, 5, 4]
 
 

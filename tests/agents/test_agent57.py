@@ -6,7 +6,7 @@ import tree
 import berus
 from berus import losses
 from berus.agents import make_agent
-from berus.agents._novelty import (
+from berus.agents.agent57.novelty import (
     ArmBandit,
     EpisodicMemory,
     Novelty,
@@ -14,7 +14,7 @@ from berus.agents._novelty import (
     arm_discounts,
     arm_weights,
 )
-from berus.losses._value import compress, expand
+from berus.losses.value import signed_hyperbolic, signed_parabolic
 
 SMALL = {"burn_in": 0, "sequence_length": 6, "sequence_period": 6, "lstm_size": 4, "arms": 4}
 
@@ -105,7 +105,7 @@ def test_the_bonus_cannot_change_the_first_arms_action(idle):
     q = [tf.constant([[1.0, 0.0]] * 2), tf.constant([[0.0, 50.0]] * 2)]
     mixed = idle[0]._preferences(q, {"arm": tf.constant([0, 3])}).numpy()
     assert mixed[0] == pytest.approx([1, 0])
-    assert mixed[1] == pytest.approx([1, float(compress(0.3 * expand(50.0)))])
+    assert mixed[1] == pytest.approx([1, float(signed_hyperbolic(0.3 * signed_parabolic(50.0)))])
 
 
 def test_a_row_holds_the_arm_and_the_last_action_and_rewards(idle):
@@ -139,7 +139,7 @@ def test_both_networks_bootstrap_from_the_mixed_policy(idle, monkeypatch):
     )
 
     def values(*row):
-        return compress(tf.broadcast_to(tf.constant(row), unrolled.q[0].shape))
+        return signed_hyperbolic(tf.broadcast_to(tf.constant(row), unrolled.q[0].shape))
 
     # Alone, the first network would pick action 0. With 0.3 of the second, action 1 wins.
     fixed = unrolled._replace(
@@ -149,7 +149,7 @@ def test_both_networks_bootstrap_from_the_mixed_policy(idle, monkeypatch):
         memory={"arm": tf.fill(unrolled.memory["arm"].shape, 3)},
     )
     monkeypatch.setattr(definition, "_unroll", lambda _: fixed)
-    errors = compress(0.99 * 3) - compress(2.0), compress(0.99 * 8)
+    errors = signed_hyperbolic(0.99 * 3) - signed_hyperbolic(2.0), signed_hyperbolic(0.99 * 8)
     expected = 0.5 * float(errors[0] ** 2 + errors[1] ** 2)
     assert definition._loss(batch, None).value.numpy() == pytest.approx(expected, rel=1e-3)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from berus.losses._regression import linear_posteriors
+from berus.losses.regression import linear_posteriors
 
 
 def test_the_posterior_is_ridge_regression_and_an_untried_action_keeps_its_prior():

@@ -21,7 +21,7 @@ def test_it_finds_the_treasure_of_a_deep_sea_and_dqn_does_not(trained):
 def test_priors_never_change_and_an_episode_keeps_its_head(play, corridor):
     environment = corridor()
     agent = make_agent("boot_dqn", berus.make_environment_spec(environment), SMALL)
-    before, heads = agent.definition._read_weights(), []
+    before, heads = agent.definition.get_weights(), []
     observe = agent.observe
 
     def watched(action, timestep):
@@ -30,7 +30,7 @@ def test_priors_never_change_and_an_episode_keeps_its_head(play, corridor):
 
     agent.observe = watched
     play(agent, environment, 30)
-    after = agent.definition._read_weights()
+    after = agent.definition.get_weights()
     np.testing.assert_equal(after["prior"], before["prior"])
     assert (after["network"][0] != before["network"][0]).any()
     assert heads[0::3] == heads[1::3] == heads[2::3]

@@ -12,9 +12,10 @@ import sonnet as snt
 import tensorflow as tf
 
 import berus
-from berus.agents import DQN, _xla, make_agent
-from berus.agents._compiled import Compiled
-from berus.agents._random_ops import Seeds
+from berus.agents import DQN, make_agent
+from berus.agents.runtime import xla
+from berus.agents.runtime.jit import Compiled
+from berus.agents.runtime.random_ops import Seeds
 
 SPEC = berus.make_environment_spec(berus.environments.load("gym:CartPole-v1"))
 CONFIG = {"min_replay_size": 4, "batch_size": 4, "fused_updates": 1, "epsilon": 0.0}
@@ -78,11 +79,11 @@ def test_a_plain_call_learns_the_same_and_freeing_harms_no_live_agent(monkeypatc
     kept = make_agent("dqn", SPEC, CONFIG)
     history = play(kept)
     with monkeypatch.context() as patch:
-        patch.setattr(_xla, "xla_launch_v2", None)
+        patch.setattr(xla, "xla_launch_v2", None)
         other = make_agent("dqn", SPEC, CONFIG)
         assert play(other) == history
     later = play(other)
-    _xla._destroy_cache()
+    xla._destroy_cache()
     assert play(kept) == later
 
 

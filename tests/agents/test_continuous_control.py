@@ -5,8 +5,8 @@ from dm_env import specs
 
 import berus
 from berus.agents import make_agent
-from berus.agents._exploration import SeededNoise
-from berus.environments._game import Game
+from berus.agents.exploration import SeededNoise
+from berus.environments.game import Game
 
 QUICK = {"min_replay_size": 200, "warm_up_steps": 200, "batch_size": 64, "hidden_sizes": [32, 32]}
 
@@ -66,7 +66,7 @@ def test_one_update_of_sac_changes_every_network(trained, value_network):
     config = {"min_replay_size": 8, "fused_updates": 1, "value_network": value_network}
     before, after = (trained("sac", "probe:continuous", steps, config) for steps in (7, 8))
     assert (before._learner.updates_done, after._learner.updates_done) == (0, 1)
-    before, after = (agent.definition._read_weights() for agent in (before, after))
+    before, after = (agent.definition.get_weights() for agent in (before, after))
     assert len(before) == 4 + value_network
     for name in before:
         assert all((x != y).any() for x, y in zip(before[name], after[name], strict=True)), name

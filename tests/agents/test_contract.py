@@ -17,9 +17,9 @@ from dm_env import specs
 
 import berus
 from berus.agents import load_policy, make_agent
-from berus.agents._checkpoint import Checkpoint
-from berus.agents._registry import BUILT_IN, load_definition
-from berus.cli._config_file import read_config_file
+from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.registry import BUILT_IN, load_definition
+from berus.cli.config_file import read_config_file
 
 SMALL = {
     "batch_size": 4,
@@ -196,7 +196,7 @@ def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(
     if case.name in ("random", "ucb"):
         pytest.skip("It has no loss.")
     # What gets past that check, as in a table that was stored without it, meets the learner's own.
-    monkeypatch.setattr("berus.agents._agent.check_timestep", lambda *_: None)
+    monkeypatch.setattr("berus.agents.runtime.agent.check_timestep", lambda *_: None)
     folder = case.folder / "resumed"
 
     def go_on():

@@ -6,7 +6,7 @@ import tensorflow as tf
 import berus
 from berus import losses, networks
 from berus.agents import DQN, make_agent
-from berus.agents._table_stores import importance_weights
+from berus.agents.runtime.buffers import importance_weights
 from berus.types import Transition
 
 
@@ -72,9 +72,9 @@ def test_prioritised_items_enter_at_the_highest_priority_so_far(play, corridor):
     config = {"priority_exponent": 1, "epsilon": 1, "min_replay_size": 10, "fused_updates": 30}
     agent = make_agent("dqn", berus.make_environment_spec(environment), config)
     play(agent, environment, 14)  # One call after 39 steps, and then three more items.
-    info = agent._store.replay.sample(2000).info
-    assert agent._store.highest_priority > 40
-    assert info.priority[info.key.argmax()] == agent._store.highest_priority
+    info = agent._buffer.replay.sample(2000).info
+    assert agent._buffer.highest_priority > 40
+    assert info.priority[info.key.argmax()] == agent._buffer.highest_priority
     assert info.priority.min() < 40
 
 

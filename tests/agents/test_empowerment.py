@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from berus.environments._game import Game
+from berus.environments.game import Game
 
 
 class Ring(Game):

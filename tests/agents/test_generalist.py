@@ -7,9 +7,9 @@ import tree
 import berus
 from berus.adders import RowKind
 from berus.agents import load_policy, make_agent
-from berus.agents._algorithms.generalist import Generalist
-from berus.agents._mapping_policy import MappingPolicy
-from berus.networks._scale_free import PeakLinear, PopArtHead
+from berus.agents.generalist.agent import Generalist
+from berus.agents.generalist.policy import MappingPolicy
+from berus.networks.scale_free import PeakLinear, PopArtHead
 from berus.types import MaskedStep
 from berus.wrappers import RewardScale
 

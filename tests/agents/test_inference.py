@@ -11,9 +11,9 @@ import sonnet as snt
 import tensorflow as tf
 import tree
 
-from berus.agents import _inference, _numpy_ops
-from berus.agents._inference import Inference
-from berus.agents._trace import Trace
+from berus.agents.runtime import numpy_ops
+from berus.agents.runtime.inference import Inference, _warn_once
+from berus.agents.runtime.trace import Trace
 from berus.specs import Array
 
 pytestmark = pytest.mark.filterwarnings("ignore:A policy runs in TensorFlow")
@@ -174,7 +174,7 @@ def test_a_lookup_table_falls_back_to_tensorflow():
 
 
 def test_the_fall_back_is_announced_once_for_each_reason():
-    _inference._warn_once.cache_clear()
+    _warn_once.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for function in tf.sort, tf.tanh, tf.sort, tf.atan, tf.atan:
@@ -277,7 +277,7 @@ def test_a_side_effect_is_not_lost():
 
 
 def test_a_wrong_numpy_op_is_caught(monkeypatch):
-    monkeypatch.setitem(_numpy_ops._PLAIN, "Tanh", np.sin)
+    monkeypatch.setitem(numpy_ops._PLAIN, "Tanh", np.sin)
     assert not inference_of(lambda x, _: tf.tanh(x)).on_numpy
 
 
@@ -293,13 +293,13 @@ def test_a_wrong_numpy_op_is_caught(monkeypatch):
 def test_neither_a_nan_nor_an_error_hides_a_wrong_op(hide, monkeypatch):
     trace = Trace.of(lambda x, _: tf.tanh(hide(x)), Array([2, 6], np.float32))
     assert Inference(trace, np.random.default_rng(0)).on_numpy
-    monkeypatch.setitem(_numpy_ops._PLAIN, "Tanh", lambda x: np.tanh(np.where(x < 9, -x, x)))
+    monkeypatch.setitem(numpy_ops._PLAIN, "Tanh", lambda x: np.tanh(np.where(x < 9, -x, x)))
     assert not Inference(dataclasses.replace(trace), np.random.default_rng(0)).on_numpy
 
 
 def test_the_check_has_weights_of_its_own(monkeypatch):
     layer = snt.Linear(3, w_init=snt.initializers.Zeros())
-    monkeypatch.setitem(_numpy_ops._PLAIN, "Relu", np.minimum)
+    monkeypatch.setitem(numpy_ops._PLAIN, "Relu", np.minimum)
     assert not inference_of(lambda x, _: tf.nn.relu(layer(x))).on_numpy
     assert not layer.w.numpy().any()
 
@@ -307,8 +307,8 @@ def test_the_check_has_weights_of_its_own(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "broken"),
     [
-        ("_numpy_ops.gathering_product", lambda a, b: a @ b if a.all() else 0 * a @ b),
-        ("_numpy_ops.PASS_THROUGH", _numpy_ops.PASS_THROUGH | {"Tanh"}),
+        ("numpy_ops.gathering_product", lambda a, b: a @ b if a.all() else 0 * a @ b),
+        ("numpy_ops.PASS_THROUGH", numpy_ops.PASS_THROUGH | {"Tanh"}),
         ("_numpy_graph.Program._broadcast", lambda _, sources: sources[::-1]),
         ("_numpy_graph.max", lambda changes, default: min(changes, default=default)),
     ],

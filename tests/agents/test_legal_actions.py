@@ -6,7 +6,7 @@ from dm_env import specs
 
 import berus
 from berus.agents import DQN, make_agent
-from berus.environments._game import Game
+from berus.environments.game import Game
 from berus.types import Transition
 
 

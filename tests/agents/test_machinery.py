@@ -12,10 +12,10 @@ import tree
 
 import berus
 from berus import agents, specs
-from berus.agents import DQN, Decision, Loss, Objective, Update, make_agent
-from berus.agents._experience import Replayed
-from berus.agents._learner import CompiledLearner
-from berus.agents._table_stores import ReplayStore
+from berus.agents import DQN, Decision, Loss, Objective, PolicyContext, Update, make_agent
+from berus.agents.experience import Replayed
+from berus.agents.runtime.buffers import ReplayBuffer
+from berus.agents.runtime.learner import CompiledLearner
 
 SCALAR = specs.Array((), np.float32)
 
@@ -93,10 +93,10 @@ def test_the_number_of_updates(play, corridor, rate, fused, expected):
 def test_updates_can_slow_down():
     config = DQN.Config(fused_updates=1, updates_per_step=0.5, min_replay_size=1)
     plan = dataclasses.replace(Replayed.transitions(DISCRETE, config), slowdown_steps=100)
-    store, earned = ReplayStore(plan, 1, berus.replay.make_replay), []
+    store, earned = ReplayBuffer(plan, 1, berus.replay.make_replay), []
     store.started_at = 0
     for steps in 300, 800, 9_900:
-        while store.due(steps):
+        while store.should_update(steps):
             store.calls += 1
         earned.append(store.calls)
     assert earned == [100, 200, 900]
@@ -104,7 +104,7 @@ def test_updates_can_slow_down():
 
 def test_fused_batches_are_capped_in_bytes():
     spec = DISCRETE._replace(observations=specs.Array([100, 100], np.float32))
-    assert make_agent("dqn", spec, {"replay_capacity": 100})._store.fused == 3
+    assert make_agent("dqn", spec, {"replay_capacity": 100})._buffer.fused == 3
 
 
 class Counting(agents.AgentDefinition):
@@ -185,7 +185,7 @@ def test_state_starts_anew_in_each_episode_and_extras_hold_the_state_before(play
 
     agent = make_agent(Stateful, berus.make_environment_spec(corridor()), {"min_replay_size": 9})
     play(agent, corridor(), 3)
-    batch = agent._store.replay.sample(100).data
+    batch = agent._buffer.replay.sample(100).data
     np.testing.assert_array_equal(batch.extras["state"], 10 + batch.observation[:, :4].argmax(1))
 
 
@@ -196,7 +196,7 @@ def action_shares(q, config, *, steps=0, evaluation=False):
             return snt.Linear(4, w_init=zeros, b_init=bias)
 
     definition = Fixed(DISCRETE, DQN.Config(**config))
-    policy = definition._policy(np.random.default_rng(0), 50, evaluation=evaluation)
+    policy = definition.make_policy(PolicyContext(np.random.default_rng(0), 50, evaluation))
     assert policy.on_numpy
     actions = [policy.act(np.zeros((50, 5)), steps) for _ in range(200)]
     return np.bincount(np.ravel(actions), minlength=4) / 10_000

@@ -6,7 +6,7 @@ import pytest
 
 import berus
 from berus.agents import load_policy, make_agent
-from berus.agents._search import Node, search
+from berus.agents.mcts.search import Node, search
 
 SIMULATOR = {"model": "simulator", "simulations": 200}
 

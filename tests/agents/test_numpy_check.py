@@ -9,9 +9,10 @@ import tensorflow as tf
 
 import berus
 from berus import specs
-from berus.agents import AgentDefinition, Decision, _numpy_ops, load_policy, make_agent
-from berus.agents._registry import BUILT_IN, load_definition
-from berus.agents._saved_policy import actor_from
+from berus.agents import AgentDefinition, Decision, load_policy, make_agent
+from berus.agents.runtime import numpy_ops
+from berus.agents.runtime.registry import BUILT_IN, load_definition
+from berus.agents.runtime.saved_policy import actor_from
 
 pytestmark = pytest.mark.filterwarnings("ignore:A policy runs in TensorFlow")
 
@@ -51,7 +52,7 @@ def test_every_built_in_agent_acts_on_numpy(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["sac", "a2c", "generalist"])
 def test_exploration_does_not_hide_a_wrong_relu(name, monkeypatch):
-    monkeypatch.setitem(_numpy_ops._PLAIN, "Relu", np.minimum)
+    monkeypatch.setitem(numpy_ops._PLAIN, "Relu", np.minimum)
     with make_agent(name, spec_for(name)) as agent:
         assert not agent._policy.on_numpy
 
@@ -94,7 +95,7 @@ def squared(monkeypatch):
             seen[x.ndim].append(x)
         return np.square(x)
 
-    monkeypatch.setitem(_numpy_ops._PLAIN, "Square", square)
+    monkeypatch.setitem(numpy_ops._PLAIN, "Square", square)
     return seen
 
 
@@ -133,7 +134,7 @@ def test_a_policy_file_without_bounds_is_checked_and_acts_the_same(corridor, pla
     loaded = actor_from(saved, 3)
     assert loaded._policy.on_numpy
     assert play(loaded, corridor(), 20) == play(agent.evaluation_actor(3), corridor(), 20)
-    monkeypatch.setitem(_numpy_ops._PLAIN, "Relu", np.minimum)
+    monkeypatch.setitem(numpy_ops._PLAIN, "Relu", np.minimum)
     assert not actor_from(saved, 3)._policy.on_numpy
 
 

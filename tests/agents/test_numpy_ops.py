@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 import tree
 
-from berus.agents import _numpy_ops as ops
-from berus.agents._inference import Inference
-from berus.agents._trace import Trace
+from berus.agents.runtime import numpy_ops as ops
+from berus.agents.runtime.inference import Inference
+from berus.agents.runtime.trace import Trace
 from berus.specs import Array
 
 pytestmark = pytest.mark.filterwarnings("ignore:A policy runs in TensorFlow")

@@ -7,9 +7,9 @@ from dm_env import specs
 
 import berus
 from berus.agents import A2C, Rollout, make_agent, parts
-from berus.agents._actor_critic import Minibatch
-from berus.agents._exploration import SeededNoise
-from berus.environments._game import Game
+from berus.agents.actor_critic import Minibatch
+from berus.agents.exploration import SeededNoise
+from berus.environments.game import Game
 
 LOCK = "probe:exploration?length=16,lure=0"
 
@@ -53,9 +53,9 @@ def next_rollout(agent, environment, steps):
         action = agent.select_action(timestep.observation)
         timestep = environment.step(action)
         agent.observe(action, timestep)
-        if agent._store.due(agent.steps):
-            leaves = agent._store.draw().data
-    return tree.unflatten_as(agent._store.signature, [tf.constant(leaf[0]) for leaf in leaves])
+        if agent._buffer.should_update(agent.steps):
+            leaves = agent._buffer.sample().data
+    return tree.unflatten_as(agent._buffer.signature, [tf.constant(leaf[0]) for leaf in leaves])
 
 
 @pytest.mark.parametrize(("name", "opens"), [("rnd", True), ("icm", True), ("ppo", False)])

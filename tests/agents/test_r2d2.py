@@ -8,8 +8,8 @@ from dm_env import specs
 import berus
 from berus.adders import RowKind
 from berus.agents import make_agent
-from berus.losses._returns import sequence_priority
-from berus.losses._value import compress, expand, select
+from berus.losses.returns import sequence_priority
+from berus.losses.value import select, signed_hyperbolic, signed_parabolic
 
 SMALL = {"burn_in": 2, "sequence_length": 6, "sequence_period": 3, "lstm_size": 4}
 IDLE = {**SMALL, "min_replay_size": 1, "updates_per_step": 1e-9}
@@ -52,8 +52,8 @@ def gathered(play, name="r2d2", **config):
 
 def test_value_rescaling():
     x = np.float32([-1e4, -3, -1e-6, 0, 1e-6, 3, 1e4])
-    assert compress(x).numpy()[[1, 3, 5]] == pytest.approx([-1.003, 0, 1.003])
-    np.testing.assert_allclose(expand(compress(x)), x, rtol=1e-5)
+    assert signed_hyperbolic(x).numpy()[[1, 3, 5]] == pytest.approx([-1.003, 0, 1.003])
+    np.testing.assert_allclose(signed_parabolic(signed_hyperbolic(x)), x, rtol=1e-5)
 
 
 def test_a_priority_blends_the_largest_and_the_mean_real_error():
@@ -102,7 +102,9 @@ def test_the_loss_equals_a_slow_reference(play, burn_in):
             while real[t] and t < start + 3:
                 earned += weight * rows.reward[t]
                 t, weight = t + 1, weight * 0.9 * rows.discount[t]
-            target = compress(earned + weight * expand(target_q[t][q[t].argmax()]))
+            target = signed_hyperbolic(
+                earned + weight * signed_parabolic(target_q[t][q[t].argmax()])
+            )
             total += 0.5 * (target - q[start][rows.action[start]]) ** 2
         assert found[index] == pytest.approx(float(total) / 6, rel=1e-3)
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import berus
-from berus.agents._registry import load_definition
-from berus.agents._roles import ActingHalf, Blueprint, LearningHalf, Link
+from berus.agents.runtime.distributed import ActingHalf, Blueprint, LearningHalf, Link
+from berus.agents.runtime.registry import load_definition
 from berus.loggers import NoOpLogger
 from berus.replay import Table, connect, make_replay
 

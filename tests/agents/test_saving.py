@@ -9,9 +9,9 @@ import sonnet as snt
 import tensorflow as tf
 
 import berus
-from berus import _files, _state
+from berus import files, state_files
 from berus.agents import DQN, Decision, load_policy, make_agent
-from berus.replay._embedded import EmbeddedReplay
+from berus.replay.embedded.replay import EmbeddedReplay
 
 CONFIG = {"min_replay_size": 20, "fused_updates": 7, "n_step": 2, "replay_capacity": 50}
 
@@ -19,8 +19,8 @@ CONFIG = {"min_replay_size": 20, "fused_updates": 7, "n_step": 2, "replay_capaci
 def everything(agent, folder):
     """The whole state, as the bytes of its arrays and its JSON."""
     agent.save_checkpoint(folder)
-    state = berus.agents._checkpoint.Checkpoint.read(folder).state
-    _state.write_state(folder / "copy", _files.Format("copy", 1), state)
+    state = berus.agents.runtime.checkpoint.Checkpoint.read(folder).state
+    state_files.write_state(folder / "copy", files.Format("copy", 1), state)
     return (folder / "copy").read_bytes()
 
 
@@ -46,7 +46,11 @@ def test_a_restored_table_is_sampled_at_once(play, corridor, tmp_path, backend):
         play(agent, corridor(), 10)
         agent.save_checkpoint(tmp_path)
     with make_agent("dqn", spec, CONFIG, replay=backend, restore=tmp_path) as agent:
-        assert (agent.steps, agent._store.replay.size(), agent._learner.updates_done) == (30, 30, 7)
+        assert (agent.steps, agent._buffer.replay.size(), agent._learner.updates_done) == (
+            30,
+            30,
+            7,
+        )
         play(agent, corridor(), 2)
         assert agent._learner.updates_done == 14
 
@@ -70,7 +74,7 @@ agent.save_checkpoint({str(tmp_path)!r})
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == -9
     spec = berus.make_environment_spec(berus.environments.load("bsuite:catch/0"))
     agent = make_agent("dqn", spec, restore=tmp_path)
-    assert (agent.steps, agent._store.replay.size()) == (9, 9)
+    assert (agent.steps, agent._buffer.replay.size()) == (9, 9)
     agent.save_checkpoint(tmp_path)
     assert len(os.listdir(tmp_path)) == 2  # What the kill left behind is gone.
 
@@ -156,9 +160,9 @@ def test_evaluation_changes_nothing(play, corridor, tmp_path):
 
 
 def test_a_state_comes_back_as_it_was(tmp_path):
-    kind = _files.Format("test", 1)
+    kind = files.Format("test", 1)
     state = {1: (np.float32(2), [None, "a", 2**100, -np.inf]), ("k", 2): np.eye(2), "e": {}}
-    _state.write_state(tmp_path / "s", kind, state)
-    assert repr(_state.read_state(tmp_path / "s", kind)) == repr(state)
+    state_files.write_state(tmp_path / "s", kind, state)
+    assert repr(state_files.read_state(tmp_path / "s", kind)) == repr(state)
     with pytest.raises(ValueError, match=r"Cannot save state\['x'\]\[0\], a object"):
-        _state.write_state(tmp_path / "s", kind, {"x": [object()]})
+        state_files.write_state(tmp_path / "s", kind, {"x": [object()]})

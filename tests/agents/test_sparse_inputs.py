@@ -9,8 +9,8 @@ import tensorflow as tf
 import berus
 from berus import specs
 from berus.agents import DQN, make_agent
-from berus.agents._descent import descend
-from berus.replay._sparse import Entries
+from berus.agents.runtime.optimizers import optimizer_step
+from berus.replay.sparse import Entries
 
 CONFIG = {"min_replay_size": 1, "fused_updates": 3, "batch_size": 8, "updates_per_step": 1e-3}
 
@@ -75,7 +75,7 @@ def reads_dense_input(agent):
 def test_the_first_layer_gathers_and_learns_the_same(kind, dtype, config, gathers):
     sparse, dense = filled(kind, dtype, **config), filled(kind, dtype, **config)
     before = [v.numpy() for v in dense.definition.network.variables]
-    data, weights, _ = sparse._store.draw()
+    data, weights, _ = sparse._buffer.sample()
     assert data[0].places.shape == (3, 8, 4)
     sparse._learner.learn(data, weights)
     dense._learner.learn([x.dense() if isinstance(x, Entries) else x for x in data], weights)
@@ -88,7 +88,7 @@ def test_the_first_layer_gathers_and_learns_the_same(kind, dtype, config, gather
 
 def test_without_the_private_call_it_learns_densely(monkeypatch):
     sparse, dense = filled("dqn"), filled("dqn")
-    data, weights, _ = sparse._store.draw()
+    data, weights, _ = sparse._buffer.sample()
     assert isinstance(data[0], Entries)
     monkeypatch.delattr(tf.Operation, "_update_input")
     before = dense.definition.network.variables[0].numpy()
@@ -103,10 +103,10 @@ def test_without_the_private_call_it_learns_densely(monkeypatch):
 
 def test_sparse_batches_are_fused_beyond_the_cap_on_dense_ones():
     agent = filled("dqn", shape=(50, 50), batch_size=32, fused_updates=64)
-    assert agent._store.fused == 13
-    assert len(agent._store.draw().data[1]) == 52
+    assert agent._buffer.fused == 13
+    assert len(agent._buffer.sample().data[1]) == 52
     agent.observe(0, dm_env.transition(0.0, np.ones((50, 50), np.float32)))
-    assert agent._store.draw().data[0].shape == (13, 32, 50, 50)
+    assert agent._buffer.sample().data[0].shape == (13, 32, 50, 50)
 
 
 def test_a_sparse_run_makes_every_update_and_resumes_bit_for_bit(play, tmp_path):
@@ -133,7 +133,7 @@ def test_the_quick_adam_is_sonnets():
     quick._initialize(ours)
     for _ in range(6):
         gradients = [tf.constant(rng.normal(size=v.shape) / 50, tf.float32) for v in ours]
-        descend(quick, gradients, ours)
+        optimizer_step(quick, gradients, ours)
         plain.apply(gradients, theirs)
         rate.assign(rate / 2)
     for a, b in zip([*ours, *quick.variables], [*theirs, *plain.variables], strict=True):

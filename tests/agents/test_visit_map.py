@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from berus.agents._visit_map import END, VisitMap
+from berus.agents.generalist.visit_map import END, VisitMap
 
 
 def test_bonuses_are_the_roots_of_uncertainties():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from berus.cli import _values, main
+from berus.cli import main, values
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "numpy_agent.py"
 
@@ -98,9 +98,9 @@ def test_help_loads_no_heavy_library(words):
 
 
 def test_values():
-    assert list(_values.seeds("0-2,7")) == [0, 1, 2, 7]
-    assert _values.settings(["batch-size=8", "name=a=b"]) == {"batch_size": 8, "name": "a=b"}
-    assert _values.grid(["sizes=[64,64],(32,)", 'x=1e-3, none,"a,b"']) == {
+    assert list(values.seeds("0-2,7")) == [0, 1, 2, 7]
+    assert values.settings(["batch-size=8", "name=a=b"]) == {"batch_size": 8, "name": "a=b"}
+    assert values.grid(["sizes=[64,64],(32,)", 'x=1e-3, none,"a,b"']) == {
         "sizes": [[64, 64], [32]],
         "x": [0.001, None, "a,b"],
     }

@@ -5,7 +5,7 @@ from bsuite import sweep
 
 import berus
 from berus.environments import load_bsuite
-from berus.environments._bsuite import stream_seed
+from berus.environments.bsuite import stream_seed
 
 
 def trace(environment, steps=250):

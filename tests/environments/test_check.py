@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from berus import environments
 from berus.cli import main
-from berus.environments._conformance import sample
+from berus.environments.conformance import sample
 
 
 class Good(dm_env.Environment):

@@ -15,8 +15,8 @@ from dm_env import specs
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from berus import UsageError, environments
-from berus.environments._conformance import sample
-from berus.environments._source import EnvironmentSource
+from berus.environments.conformance import sample
+from berus.environments.source import EnvironmentSource
 
 EXTRAS = {"atari": "ale_py", "control": "dm_control", "minatar": "minatar"}
 

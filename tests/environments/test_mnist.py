@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from berus import UsageError
-from berus.environments import _mnist, load_bsuite
+from berus.environments import load_bsuite, mnist
 
 IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
 
@@ -24,7 +24,7 @@ def mirror(mnist_dir, tmp_path, monkeypatch):
 
     for path in mnist_dir.iterdir():
         digest = hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest()
-        monkeypatch.setitem(_mnist.SHA256, path.stem, digest)
+        monkeypatch.setitem(mnist.SHA256, path.stem, digest)
     handler = functools.partial(Handler, directory=mnist_dir)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         monkeypatch.setenv("BERUS_MNIST_URL", f"http://127.0.0.1:{server.server_port}")
@@ -39,24 +39,24 @@ def test_it_is_downloaded_once_and_again_only_if_damaged(mirror):
     for _ in range(2):
         assert load_bsuite("mnist_noise/0").reset().observation.shape == (28, 28)
     assert mirror == [f"/{IMAGES}", f"/{LABELS}"]
-    (_mnist.download() / LABELS).write_bytes(b"\x1f\x8b")
-    _mnist.download()
+    (mnist.download() / LABELS).write_bytes(b"\x1f\x8b")
+    mnist.download()
     assert mirror[2:] == [f"/{LABELS}"]
 
 
 def test_a_wrong_download_is_not_kept(mirror, mnist_dir, tmp_path):
     (mnist_dir / IMAGES).write_text("<html>Please log in</html>")
-    with pytest.raises(_mnist.DownloadError, match=r"checksum is wrong.*--mnist-dir"):
-        _mnist.download()
+    with pytest.raises(mnist.DownloadError, match=r"checksum is wrong.*--mnist-dir"):
+        mnist.download()
     assert list(tmp_path.glob("cache/*/*")) == []
 
 
 def test_a_silent_server_is_given_up_on(mirror, monkeypatch):
-    monkeypatch.setattr(_mnist, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(mnist, "SILENCE_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("BERUS_MNIST_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        with pytest.raises(_mnist.DownloadError, match="timed out"):
-            _mnist.download()
+        with pytest.raises(mnist.DownloadError, match="timed out"):
+            mnist.download()
 
 
 @pytest.mark.parametrize("name", [IMAGES, "train-images-idx3-ubyte", "train-images.idx3-ubyte"])
@@ -64,7 +64,7 @@ def test_unzipped_files_are_read(mnist_dir, name):
     content = gzip.decompress((mnist_dir / IMAGES).read_bytes())
     (mnist_dir / IMAGES).unlink()
     (mnist_dir / name).write_bytes(content)
-    images, labels = _mnist.read(mnist_dir)
+    images, labels = mnist.read(mnist_dir)
     assert (images.shape, images[12, 0, 0], labels[12]) == ((20, 28, 28), 50, 2)
 
 
@@ -81,9 +81,9 @@ def test_a_damaged_file_is_named(mnist_dir, damage, message):
     path = mnist_dir / IMAGES
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UsageError, match=f"{IMAGES}.*{message}"):
-        _mnist.check(mnist_dir)
+        mnist.check(mnist_dir)
 
 
 def test_other_data_gets_a_warning(mnist_dir):
     with pytest.warns(UserWarning, match="not the published MNIST"):
-        _mnist.check(mnist_dir)
+        mnist.check(mnist_dir)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from berus import environments
-from berus.environments._probe import PROBES
+from berus.environments.probe import PROBES
 
 
 def returns(environment, policy, episodes=400):

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 from berus import UsageError, environments
-from berus.environments._conformance import sample, value_problems
+from berus.environments.conformance import sample, value_problems
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Box|render_fps)")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import berus
-from berus.scorecard._results import results_path
+from berus.scorecard.results import results_path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -8,10 +8,10 @@ from bsuite.baselines.random import agent as bsuite_random
 from bsuite.logging import csv_logging
 
 import berus
-from berus.environments._bsuite import load_bsuite, stream_seed
-from berus.experiments._agents import AgentSource
-from berus.experiments._job import Job
-from berus.scorecard._catalogue import EXPERIMENTS
+from berus.environments.bsuite import load_bsuite, stream_seed
+from berus.experiments.agents import AgentSource
+from berus.experiments.job import Job
+from berus.scorecard.catalogue import EXPERIMENTS
 
 
 def run(agent, bsuite_id, episodes, options=None, **settings):

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from berus.experiments._local_pool import LocalPool
-from berus.experiments._tasks import Done, Failed
+from berus.experiments.pool import LocalPool
+from berus.experiments.tasks import Done, Failed
 
 
 @pytest.mark.parametrize(("divisor", "ending"), [(1, Done), (0, Failed)])

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from berus import UsageError
-from berus._fingerprint import fingerprint
-from berus.experiments._lock import FolderLock
-from berus.experiments._plan import Shard, plan_items, plan_runs
-from berus.scorecard._catalogue import ALL_IDS
+from berus.experiments.lock import FolderLock
+from berus.experiments.plan import Shard, plan_items, plan_runs
+from berus.fingerprint import fingerprint
+from berus.scorecard.catalogue import ALL_IDS
 
 
 def test_the_longest_jobs_come_first():

@@ -13,7 +13,7 @@ import sys
 import pytest
 
 import berus
-from berus._user_code import Parcel, user_modules
+from berus.user_code import Parcel, user_modules
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.xdist_group("ray")
@@ -164,7 +164,7 @@ def test_a_parcel_brings_the_users_modules_to_a_machine_without_them(tmp_path, m
     monkeypatch.syspath_prepend(tmp_path)
     from carried.inner import answer
 
-    packed = berus._user_code.pack(Parcel(answer, user_modules()))
+    packed = berus.user_code.pack(Parcel(answer, user_modules()))
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).open()())"
     assert subprocess.check_output([sys.executable, "-c", program], input=packed) == b"42\n"
 

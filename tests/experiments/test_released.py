@@ -14,8 +14,8 @@ import pytest
 import tree
 
 import berus
-from berus.agents._checkpoint import Checkpoint
-from berus.agents._registry import load_definition
+from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.registry import load_definition
 
 ARCHIVE = Path(__file__).parents[1] / "data" / "release-0.1.0.zip"
 EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())

@@ -218,7 +218,7 @@ def test_an_object_among_the_options_has_to_be_passed_again(arm):
 
 
 def test_changed_defaults_and_new_options_leave_a_stored_run_as_it_was(run, monkeypatch):
-    from berus.agents._algorithms.ucb import UCB
+    from berus.agents.ucb import UCB
 
     assert run(TRAIN, "ucb")[0] == 0
     stored, built = record()["config"], []

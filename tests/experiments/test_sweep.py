@@ -8,7 +8,7 @@ import pytest
 from bsuite.logging import csv_load
 
 import berus
-from berus.scorecard._catalogue import ALL_IDS
+from berus.scorecard.catalogue import ALL_IDS
 
 IDS = ["catch/0", "catch/1", "catch_noise/5", "bandit_noise/0", "deep_sea_stochastic/0"]
 

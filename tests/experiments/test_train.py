@@ -19,10 +19,10 @@ from dm_env import specs
 
 import berus
 from berus import adders, replay, wrappers
-from berus.agents._checkpoint import Checkpoint
+from berus.agents.runtime.checkpoint import Checkpoint
 from berus.cli import main
-from berus.environments._source import EnvironmentSource
-from berus.experiments._training import Training
+from berus.environments.source import EnvironmentSource
+from berus.experiments.training import Training
 
 CATCH = "bsuite:catch/0"
 SMALL = {"hidden_sizes": [16], "replay_capacity": 500}

@@ -16,7 +16,7 @@ import pytest
 from dm_env import specs
 
 import berus
-from berus.agents._checkpoint import Checkpoint
+from berus.agents.runtime.checkpoint import Checkpoint
 from berus.cli import main
 
 HERE = f"{__file__}:"

@@ -4,9 +4,9 @@ import scipy.stats
 import tensorflow as tf
 
 from berus import losses
-from berus.agents._exploration import SeededNoise
-from berus.losses._information import donsker_varadhan
-from berus.losses._policy import Categorical, Gaussian, squashed_sample
+from berus.agents.exploration import SeededNoise
+from berus.losses.information import donsker_varadhan
+from berus.losses.policy import Categorical, Gaussian, squashed_sample
 
 
 @pytest.fixture

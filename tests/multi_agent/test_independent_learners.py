@@ -11,7 +11,7 @@ import tree
 
 import berus
 from berus.agents import load_policy, make_agent, make_team
-from berus.agents._checkpoint import Checkpoint
+from berus.agents.runtime.checkpoint import Checkpoint
 from berus.cli import main
 from berus.loggers import NoOpLogger
 from berus.types import OLT, Transition
@@ -76,7 +76,10 @@ def test_a_batch_with_no_valid_row_gives_a_zero_loss(shifts, diaries):
     spec = berus.make_multi_agent_spec(environment)
     agent = make_agent("ppo", spec.agents["b"], {"rollout_length": 4, "entropy_cost": 0.1})
     before = [variable.numpy() for variable in agent.definition.network.variables]
-    nothing = [np.zeros((1, 4, 1, *leaf.shape), leaf.dtype) for leaf in agent._store._row]
+    nothing = [
+        np.zeros((1, 4, 1, *leaf.shape), leaf.dtype)
+        for leaf in tree.flatten(agent._buffer.signature)
+    ]
     assert agent._learner.learn(nothing).metrics["loss"] == 0
     tree.map_structure(np.testing.assert_array_equal, before, [*agent.definition.network.variables])
 
@@ -93,7 +96,9 @@ def test_agents_that_share_weights_keep_their_own_memory_while_they_wait(script)
     team = make_team("a2c", spec, {"lstm_size": 4}, shared_weights=True)
     berus.TurnBasedLoop(environment, team, logger=NoOpLogger(), should_update=False).run_episode()
     agent = team.actors["a"]
-    rollout = tree.unflatten_as(agent._store.signature, [x[0] for x in agent._store.draw().data])
+    rollout = tree.unflatten_as(
+        agent._buffer.signature, [x[0] for x in agent._buffer.sample().data]
+    )
     assert rollout.observation.observation.T.tolist() == [[0, 2, 3, 0], [1, 4, 5, 6]]
     chosen = tree.map_structure(tf.constant, rollout)
     after = agent.definition.unroll(chosen).states.hidden.numpy()

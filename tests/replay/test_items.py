@@ -8,7 +8,7 @@ import pytest
 import tree
 
 from berus import adders, specs
-from berus._errors import UsageError
+from berus.errors import UsageError
 from berus.replay import PaddedSample, Sample, Table
 from berus.types import Step
 

@@ -3,7 +3,7 @@
 import pytest
 
 from berus import adders, specs
-from berus._errors import UsageError
+from berus.errors import UsageError
 from berus.replay import Table, connect, make_replay
 
 pytestmark = pytest.mark.usefixtures("needs_reverb")

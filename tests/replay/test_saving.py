@@ -9,7 +9,7 @@ import pytest
 import tree
 
 from berus import adders, specs
-from berus._errors import UsageError
+from berus.errors import UsageError
 from berus.replay import Table, make_replay
 from berus.types import Step, Transition
 

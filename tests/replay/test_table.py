@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 from berus import specs
-from berus._errors import UsageError
+from berus.errors import UsageError
 from berus.replay import Table, make_replay
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from berus._record import RunRecord
-from berus.scorecard._catalogue import select
-from berus.scorecard._results import results_path
+from berus.run_record import RunRecord
+from berus.scorecard.catalogue import select
+from berus.scorecard.results import results_path
 
 DATA = Path(__file__).parents[1] / "data" / "bsuite-scoring"
 

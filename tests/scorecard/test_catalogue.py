@@ -2,7 +2,7 @@ import pytest
 from bsuite import sweep
 
 from berus import UsageError
-from berus.scorecard._catalogue import ALL_IDS, CATEGORIES, EXPERIMENTS, QUICK_IDS, select
+from berus.scorecard.catalogue import ALL_IDS, CATEGORIES, EXPERIMENTS, QUICK_IDS, select
 
 
 def test_the_table_is_bsuites():

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import berus
-from berus.cli import _report as command
-from berus.scorecard import _curves
-from berus.scorecard._catalogue import EXPERIMENTS
-from berus.scorecard._results import results_path
+from berus.cli import report as command
+from berus.scorecard import curves
+from berus.scorecard.catalogue import EXPERIMENTS
+from berus.scorecard.results import results_path
 
 
 def run_command(*words):
@@ -91,7 +91,7 @@ def test_the_frame_has_a_row_for_each_id(make_run):
 
 def test_a_learning_curve_shows_recent_regret_and_ends_with_its_run():
     history = {"episode": np.array([10.0, 100]), "total_regret": np.array([20.0, 65])}
-    curve = _curves.regret_curve(EXPERIMENTS["catch"], {"catch/0": history})
+    curve = curves.regret_curve(EXPERIMENTS["catch"], {"catch/0": history})
     assert [curve[1], curve[10], curve[100]] == pytest.approx([2, 2, 0.5])
     assert max(curve) == 100
 
@@ -109,9 +109,9 @@ def test_a_report_never_replaces_results(make_run):
 
 def test_a_table_needs_no_heavy_library(sweep):
     code = """
-import sys, berus.cli._report
+import sys, berus.cli.report
 assert "numpy" not in sys.modules
-berus.cli._report.print_scores(sys.argv[1])
+berus.cli.report.print_scores(sys.argv[1])
 assert not {"tensorflow", "bsuite", "matplotlib", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code, sweep], check=True, capture_output=True)

@@ -3,7 +3,7 @@ import pytest
 from bsuite.logging import csv_logging
 
 import berus
-from berus.scorecard._results import MAX_FILE_BYTES, results_path
+from berus.scorecard.results import MAX_FILE_BYTES, results_path
 
 PLAIN = "steps,episode,total_return,total_regret\n9,1,-0.5,2.0\n90000,10000,5999.5,4000.8\n"
 SEMICOLONS = PLAIN.replace(",", ";").replace(".", ",")

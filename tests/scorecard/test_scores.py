@@ -8,9 +8,9 @@ import pytest
 from bsuite import sweep as bsuite_sweep
 
 import berus
-from berus.scorecard._catalogue import EXPERIMENTS
-from berus.scorecard._results import results_path
-from berus.scorecard._scoring import deep_sea_solved
+from berus.scorecard.catalogue import EXPERIMENTS
+from berus.scorecard.results import results_path
+from berus.scorecard.scoring import deep_sea_solved
 
 EXPECTED = Path(__file__).parents[1] / "data" / "bsuite-scoring" / "expected.json"
 

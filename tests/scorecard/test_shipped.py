@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 
 import berus
-from berus._record import RunRecord
-from berus.scorecard._shipped import unpacked
+from berus.run_record import RunRecord
+from berus.scorecard.shipped import unpacked
 
 
 def test_random_comes_whole_and_scores_as_published():

@@ -42,7 +42,7 @@ class Mine(AdderTestMixin):
 
 
 def test_the_plugin_costs_other_projects_nothing(tmp_path):
-    code = "import sys, berus.testing._plugin; assert 'numpy' not in sys.modules"
+    code = "import sys, berus.testing.plugin; assert 'numpy' not in sys.modules"
     python("-c", code, cwd=tmp_path)
 
 

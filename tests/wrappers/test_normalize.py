@@ -7,9 +7,9 @@ from dm_env import specs
 
 import berus
 from berus import UsageError, wrappers
-from berus._files import Format, numbered
-from berus.wrappers._moments import Moments
-from berus.wrappers._state import restore_wrappers, save_wrappers
+from berus.files import Format, numbered
+from berus.wrappers.moments import Moments
+from berus.wrappers.state import restore_wrappers, save_wrappers
 
 
 @pytest.mark.parametrize("decay", [1, 0.9])

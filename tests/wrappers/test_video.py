@@ -8,7 +8,7 @@ from bsuite.environments import catch
 from PIL import Image, ImageSequence
 
 from berus import UsageError, wrappers
-from berus.wrappers import _video
+from berus.wrappers import video
 
 
 def read_gif(path):
@@ -35,7 +35,7 @@ def test_observations_become_a_gif(tmp_path, play):
 
 
 def test_no_frame_is_lost_and_no_file_overwritten(tmp_path, script, play, monkeypatch):
-    monkeypatch.setattr(_video, "MAX_BYTES", 3 * 128 * 128 * 3)
+    monkeypatch.setattr(video, "MAX_BYTES", 3 * 128 * 128 * 3)
     (tmp_path / "episode-000001.gif").write_text("earlier")
     inner = script(observations=greys(10, 20, 30, 40))
     with wrappers.VideoWrapper(inner, tmp_path, record_every=1) as environment:

@@ -1,11 +1,11 @@
 """Pieces that attach to an actor-critic agent: normalisers, curiosity, tasks and imagination."""
 
-from berus.agents._part import Part, ValueHead
-from berus.agents.parts._auxiliary import PixelControl, RewardPrediction, ValueReplay
-from berus.agents.parts._curiosity import Bonus, Distillation, ForwardError
-from berus.agents.parts._imagination import ImaginedRollouts
-from berus.agents.parts._normalizers import ObservationNormalizer, RewardNormalizer
-from berus.networks._world_model import Prediction
+from berus.agents.part import Part, ValueHead
+from berus.agents.parts.auxiliary import PixelControl, RewardPrediction, ValueReplay
+from berus.agents.parts.curiosity import Bonus, Distillation, ForwardError
+from berus.agents.parts.imagination import ImaginedRollouts
+from berus.agents.parts.normalizers import ObservationNormalizer, RewardNormalizer
+from berus.networks import Prediction
 
 __all__ = [
     "Bonus",

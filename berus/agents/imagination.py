@@ -1,0 +1,38 @@
+"""rnd with updates on imagined rollouts."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from berus.agents.parts import ImaginedRollouts, Part
+from berus.agents.rnd import RND, RNDConfig
+from berus.config import Count, Positive
+
+__all__ = ["Imagination", "ImaginationConfig"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImaginationConfig(RNDConfig):
+    horizon: Count = 5
+    """Steps of an imagined rollout."""
+    imagined_rollouts: Count = 32
+    """Rollouts in each imagined update."""
+    imagination_learning_rate: Positive = 1e-4
+    """Adam's step size in those updates."""
+    model_size: Count = 64
+    """Width of the model's latent state."""
+
+
+class Imagination(RND):
+    """rnd with one more update after each real one, on rollouts that a learned model imagines."""
+
+    Config = ImaginationConfig
+
+    def make_parts(self) -> Sequence[Part]:
+        config = self.config
+        imagination = ImaginedRollouts(
+            horizon=config.horizon,
+            count=config.imagined_rollouts,
+            learning_rate=config.imagination_learning_rate,
+            model_size=config.model_size,
+        )
+        return [*super().make_parts(), imagination]

@@ -1,0 +1,168 @@
+"""UNREAL's tasks. Each trains the agent's torso on something besides the latest return."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+import tree
+
+from berus import losses
+from berus.adders import BaseAdder, Stack, Window
+from berus.agents.definition import Noise, Tensor
+from berus.agents.experience import Rollout, SideTable
+from berus.agents.part import EXTRINSIC, Part
+from berus.agents.parts.replaying import Replaying
+from berus.agents.sequences import continues, over_time
+from berus.config import Count, Fraction, NonNegative, checked
+from berus.errors import UsageError
+from berus.layout import ArraySpec, array_specs
+from berus.networks import dueling_values, float_leaves, zero_batch
+from berus.types import NestedTensor
+
+_FRAMES = 3
+
+
+class PixelControl(Replaying):
+    """Q-learning, for each cell of the observation, of how to change that cell the most.
+
+    An image is cut into at most `cells` by `cells` squares. Any other number is a cell by itself.
+    """
+
+    def __init__(
+        self,
+        *,
+        weight: float = 1.0,
+        discount: float = 0.9,
+        cells: int = 8,
+        length: int = 10,
+        batch_size: int = 4,
+        capacity: int = 2_000,
+    ) -> None:
+        super().__init__(length, batch_size, capacity)
+        self._weight = checked("weight", weight, NonNegative)
+        self._discount = checked("discount", discount, Fraction)
+        self._cells = checked("cells", cells, Count)
+
+    def build(self, num_environments: int) -> None:
+        agent, zeros = self.agent, zero_batch(self.agent.spec.observations)
+        if not hasattr(agent.spec.actions, "num_values"):
+            raise UsageError("PixelControl needs one discrete action.")
+        cells = self.changes(zeros, zeros).shape[1]
+        self._shape = (cells, agent.spec.actions.num_values + 1)
+        self._head = snt.nets.MLP([64, cells * self._shape[1]])
+        self._q(agent.network.step(zeros, agent.network.initial_state())[0])
+
+    def changes(self, observation: NestedTensor, next_observation: NestedTensor) -> Tensor:
+        """The mean absolute change in each cell, [B, cells]."""
+        spec, changes = self.agent.spec.observations, []
+        pairs = (float_leaves(x, spec) for x in (observation, next_observation))
+        for before, after in zip(*pairs, strict=True):
+            change = abs(after - before)
+            if change.shape.rank >= 3:
+                planes = tf.reshape(change, [*change.shape[:3], -1])
+                sides = [-(-side // self._cells) for side in change.shape[1:3]]
+                change = tf.nn.avg_pool2d(tf.reduce_mean(planes, 3, True), sides, sides, "SAME")
+            changes.append(tf.reshape(change, [change.shape[0], -1]))
+        return tf.concat(changes, axis=1)
+
+    def losses(self, rollout: Rollout, noise: Noise) -> Mapping[str, Tensor]:
+        steps = self.replayed(rollout)
+        outputs = self.agent.unroll(steps)
+        q_tm1 = over_time(self._q, outputs.features)  # [T, B, cells, A]
+        q_t = over_time(self._q, self.agent.look_ahead(steps, outputs)[0])
+        r_t = over_time(self.changes, steps.observation, steps.next_observation)  # [T, B, cells]
+        action, discount, onward = (
+            tf.broadcast_to(x[..., None], r_t.shape)
+            for x in (steps.action, self._discount * steps.discount, continues(steps))
+        )
+        target = losses.n_step_returns(r_t, discount, tf.reduce_max(q_t, axis=-1), onward)
+        error = tf.reduce_mean(0.5 * tf.square(target - losses.select(q_tm1, action)), axis=-1)
+        return {"pixel_control": self._weight * losses.masked_mean(error, steps.mask)}
+
+    def _q(self, features: Tensor) -> Tensor:
+        return dueling_values(tf.reshape(self._head(features), [-1, *self._shape]))
+
+
+class ValueReplay(Replaying):
+    """Fits the value of the environment's reward to returns computed anew on replayed steps."""
+
+    def __init__(
+        self, *, weight: float = 0.5, length: int = 10, batch_size: int = 4, capacity: int = 2_000
+    ) -> None:
+        super().__init__(length, batch_size, capacity)
+        self._weight = checked("weight", weight, NonNegative)
+
+    def losses(self, rollout: Rollout, noise: Noise) -> Mapping[str, Tensor]:
+        agent, steps = self.agent, self.replayed(rollout)
+        outputs = agent.unroll(steps)
+        r_t, v_t = agent.rewards(steps)[EXTRINSIC], agent.look_ahead(steps, outputs)[1][..., 0]
+        discount = agent.config.discount * steps.discount
+        target = losses.n_step_returns(r_t, discount, v_t, continues(steps))  # [T, B]
+        error = 0.5 * tf.square(target - outputs.values[..., 0])
+        return {"value_replay": self._weight * losses.masked_mean(error, steps.mask)}
+
+
+class _Case(NamedTuple):
+    observations: Any
+    reward: Any
+    real: Any
+    """False in the zeros that stand in for an empty table."""
+
+
+class _CaseAdder(BaseAdder):
+    """Writes the last few observations before each reward that is not 0, or each that is."""
+
+    def __init__(self, client: Any, *, rewarding: bool, priority_fns: Any) -> None:
+        super().__init__(client, _FRAMES, priority_fns=priority_fns)
+        self._rewarding = rewarding
+
+    def items(self, window: Window) -> Iterator[_Case]:
+        frames = [step.observation for step in window.steps]
+        reward = window.steps[-1].reward
+        if bool(reward.value) == self._rewarding:
+            yield _Case(Stack(frames[:1] * (_FRAMES - len(frames)) + frames), reward, True)
+
+
+class RewardPrediction(Part):
+    """Predicts the sign of a reward from the three observations before it.
+
+    Half of each batch has a reward, however rare that is: the two kinds have a table each.
+    """
+
+    def __init__(
+        self, *, weight: float = 0.05, batch_size: int = 16, capacity: int = 2_000
+    ) -> None:
+        super().__init__()
+        self._weight = checked("weight", weight, NonNegative)
+        self._half = -(-checked("batch_size", batch_size, Count) // 2)
+        self._capacity = -(-checked("capacity", capacity, Count) // 2)
+        self._head = snt.nets.MLP([64, 3])
+
+    def build(self, num_environments: int) -> None:
+        features = self.agent.network.torso(zero_batch(self.agent.spec.observations))
+        self._head(tf.tile(features, [1, _FRAMES]))
+
+    def tables(self) -> Mapping[str, SideTable]:
+        spec = array_specs(self.agent.spec)
+        frames = tree.map_structure(lambda leaf: leaf.stacked(_FRAMES), spec.observations)
+        return {
+            name: SideTable(
+                functools.partial(_CaseAdder, rewarding=name == "rewarding"),
+                _Case(frames, spec.rewards, ArraySpec((), np.dtype(bool))),
+                batch_size=self._half,
+                capacity=self._capacity,
+            )
+            for name in ("rewarding", "unrewarding")
+        }
+
+    def losses(self, rollout: Rollout, noise: Noise) -> Mapping[str, Tensor]:
+        halves = rollout.replayed["rewarding"], rollout.replayed["unrewarding"]
+        cases = tree.map_structure(lambda *x: tf.concat(x, axis=0), *halves)
+        inputs = over_time(self.agent.inputs, cases.observations)
+        features = over_time(self.agent.network.torso, inputs)  # [B, frames, F]
+        logits = self._head(tf.reshape(features, [features.shape[0], -1]))
+        error = -losses.select(tf.nn.log_softmax(logits), tf.sign(cases.reward) + 1)
+        return {"reward_prediction": self._weight * losses.masked_mean(error, cases.real)}

@@ -1,0 +1,25 @@
+"""rnd with UNREAL's auxiliary tasks."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from berus.agents.parts import Part
+from berus.agents.rnd import RND, RNDConfig
+from berus.agents.unreal import AuxiliaryTasksConfig
+
+__all__ = ["RANDAL", "RANDALConfig"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RANDALConfig(AuxiliaryTasksConfig, RNDConfig):
+    shared_torso: bool = True
+
+
+class RANDAL(RND):
+    """rnd with UNREAL's three tasks (Hare 2019)."""
+
+    Config = RANDALConfig
+    action_kinds = ("discrete",)
+
+    def make_parts(self) -> Sequence[Part]:
+        return [*super().make_parts(), *self.config.tasks()]

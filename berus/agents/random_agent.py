@@ -1,0 +1,81 @@
+"""The agent that every other should beat."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from berus.agents.definition import NumpyDefinition
+from berus.agents.policy import Policy, PolicyContext, legal_field, spec_from_state, spec_to_state
+from berus.types import NestedArray, NestedSpec
+
+__all__ = ["Random"]
+
+_BLOCK = 256
+
+
+class Random(NumpyDefinition):
+    """Uniformly random legal actions, or standard normal ones where the spec has no bounds."""
+
+    nested_rewards = True
+    supports_teams = True
+
+    def make_policy(self, context: PolicyContext) -> Policy:
+        return RandomPolicy(self.spec.actions, context.rng)
+
+
+class RandomPolicy(Policy):
+    def __init__(self, spec: NestedSpec, rng: np.random.Generator) -> None:
+        self._spec = spec
+        self._rng = rng
+        self._drawn: list[NestedArray] = []  # One draw costs nearly as much as a block of them.
+
+    def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
+        while len(self._drawn) < len(observations):
+            leaves = [_random_values(leaf, self._rng, _BLOCK) for leaf in tree.flatten(self._spec)]
+            self._drawn += self._actions(leaves)
+        return [self._legal(self._drawn.pop(), observation) for observation in observations]
+
+    def _actions(self, leaves: Sequence[Any]) -> list[NestedArray]:
+        """From a block of values for each leaf of the spec."""
+        if len(leaves) == 1 and not tree.is_nested(self._spec):
+            return list(leaves[0])
+        return [tree.unflatten_as(self._spec, row) for row in zip(*leaves, strict=True)]
+
+    def _legal(self, action: NestedArray, observation: NestedArray) -> NestedArray:
+        legal = None if type(observation) is np.ndarray else legal_field(observation)
+        if legal is None or np.ndim(action) or not np.any(legal) or legal[int(action)]:
+            return action
+        return action.dtype.type(self._rng.choice(np.flatnonzero(legal)))
+
+    def save(self) -> dict[str, Any]:
+        leaves = map(tree.flatten, self._drawn)
+        return {"drawn": [np.stack(column) for column in zip(*leaves, strict=True)]}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._drawn = self._actions(state["drawn"])
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "RandomPolicy":
+        return cls(spec_from_state(saved), rng)
+
+    def export(self) -> dict[str, Any]:
+        return spec_to_state(self._spec)
+
+
+def _bounds(spec: Any) -> tuple[Any, Any]:
+    low, high = (-np.inf, np.inf) if spec.dtype.kind == "f" else (0, 1)
+    return getattr(spec, "minimum", low), getattr(spec, "maximum", high)
+
+
+def _random_values(spec: Any, rng: np.random.Generator, count: int) -> Any:
+    shape, dtype = (count, *spec.shape), spec.dtype
+    low, high = _bounds(spec)
+    if dtype.kind != "f":
+        return rng.integers(low, high, shape, dtype, endpoint=True)
+    bounded = np.isfinite(low) & np.isfinite(high)
+    fraction = rng.random(shape)
+    inside = np.where(bounded, low, 0) * (1 - fraction) + np.where(bounded, high, 0) * fraction
+    values = np.where(bounded, inside, rng.standard_normal(shape))
+    return np.clip(values.astype(dtype), low, high)

@@ -1,0 +1,1 @@
+"""What runs a definition: buffers, compilation, checkpoints. No algorithm imports from here."""

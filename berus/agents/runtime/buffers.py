@@ -1,0 +1,317 @@
+"""What holds a running agent's experience, and says when to learn from it: one class a kind."""
+
+import abc
+import fractions
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import dm_env
+import numpy as np
+import tree
+
+from berus.adders import Adder, ForkingAdder, SequenceAdder, TrajectoryBuffer
+from berus.agents.experience import (
+    AdderFactory,
+    Experience,
+    Queued,
+    Replayed,
+    Rollout,
+    Rollouts,
+    SideTable,
+)
+from berus.layout import ArraySpec, Layout, array_specs
+from berus.replay import Replay, Table
+from berus.replay.base import PriorityFns, WithPriorities
+from berus.replay.sparse import Entries
+from berus.types import NestedArray, NestedSpec
+
+ReplayFactory: TypeAlias = Callable[[Sequence[Table]], Replay]
+
+_FLAG = ArraySpec((), np.dtype(bool))
+_HALVINGS = 3
+"""A short rollout is padded to the full length or one of this many halves of it, since each
+length is compiled on its own."""
+_FUSED_BYTES = 8 * 2**20
+_LEAST_PRIORITY = 1e-6
+"""An item whose error was once exactly 0 must still come up again."""
+_COUNTS = ("started_at", "calls", "highest_priority")
+
+
+class Batches(NamedTuple):
+    """The input of one compiled call: k batches."""
+
+    data: Sequence[Any]
+    """The leaves of the buffer's `signature`, each [k, ...]: arrays, or sparse `Entries`."""
+    weights: Any = None
+    """Importance weights, [k, B]."""
+    keys: Any = None
+
+
+class Buffer(abc.ABC):
+    signature: NestedSpec
+    """A nest with the structure of a batch."""
+    replay: Replay | None = None
+    _adders: Sequence[Adder] = ()
+    """One for each environment."""
+
+    def observe_first(self, index: int, timestep: dm_env.TimeStep) -> None:
+        self._adders[index].reset()
+        self._adders[index].add_first(timestep)
+
+    def observe(
+        self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep, extras: NestedArray
+    ) -> None:
+        self._adders[index].add(action, next_timestep, extras)
+
+    def flush(self) -> None:
+        """Delivers the items that are made but not yet in their tables."""
+        for adder in self._adders:
+            adder.close()
+
+    @abc.abstractmethod
+    def should_update(self, steps: int) -> bool:
+        """Whether to sample and learn, after `steps` environment steps."""
+
+    @abc.abstractmethod
+    def sample(self) -> Batches: ...
+
+    def reprioritize(self, batches: Batches, priorities: Any) -> None:  # noqa: B027
+        """Takes the priorities that learning from `batches` gave."""
+
+    def save(self) -> dict[str, Any]:
+        """The counts, and the rows that wait for an item. The tables go to a file of their own."""
+        carried = [adder._save_carried() for adder in self._sequence_adders()]
+        return {"carried": carried} if any(carried) else {}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Takes back what `save` gave."""
+        for adder, carried in zip(self._sequence_adders(), state.get("carried", ()), strict=False):
+            adder._restore_carried(carried)
+
+    def _sequence_adders(self) -> list[SequenceAdder]:
+        return [adder for adder in self._adders if isinstance(adder, SequenceAdder)]
+
+
+def make_buffer(plan: Experience, count: int, make_replay: ReplayFactory) -> Buffer:
+    """The buffer that `plan` describes, for `count` environments."""
+    if isinstance(plan, Replayed):
+        return ReplayBuffer(plan, count, make_replay)
+    if isinstance(plan, Queued):
+        return QueueBuffer(plan, count, make_replay)
+    if isinstance(plan, Rollouts):
+        return RolloutBuffer(plan, count, make_replay)
+    raise TypeError(
+        f"experience() returned a {type(plan).__name__}; expected Replayed, Queued or Rollouts."
+    )
+
+
+class ReplayBuffer(Buffer):
+    """A running `Replayed`: the table, and the count of updates that are owed."""
+
+    replay: Replay
+
+    def __init__(self, plan: Replayed, count: int, make_replay: ReplayFactory) -> None:
+        self._config = config = plan.config
+        table = Table(
+            max_size=config.replay_capacity,
+            min_size=config.min_replay_size,
+            sampler="prioritized" if config.priority_exponent else "uniform",
+            priority_exponent=config.priority_exponent,
+            signature=plan.signature,
+        )
+        self.signature = table.signature
+        self.fused = fused_updates(plan)
+        self._table, self._batch_bytes = table.name, _batch_bytes(plan)
+        self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
+        self._slowdown = plan.slowdown_steps
+        self.started_at: int | None = None
+        """The step before the one at which the table could first be sampled."""
+        self.calls = 0
+        self.highest_priority = 1.0
+        self.replay = make_replay([table])
+        priority_fns = (
+            {table.name: self._priority_function(plan)} if config.priority_exponent else None
+        )
+        self._adders = [_make_adder(plan.adder, self.replay, priority_fns) for _ in range(count)]
+
+    def save(self) -> dict[str, Any]:
+        counts = {name: getattr(self, name) for name in _COUNTS}
+        return {**super().save(), **counts}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        for name in _COUNTS:
+            setattr(self, name, state[name])
+
+    def should_update(self, steps: int) -> bool:
+        if self.started_at is None:
+            if not self.replay.can_sample():
+                return False
+            self.started_at = steps - 1
+        counted = steps - self.started_at
+        if self._slowdown is not None:  # The integral of the falling ratio.
+            counted = int(2 * counted / (math.sqrt(1 + counted / self._slowdown) + 1))
+        earned = counted * self._rate.numerator
+        owed = earned // (self.fused * self._rate.denominator) - self.calls
+        return owed > 0 and owed >= self._calls_at_once()
+
+    def sample(self) -> Batches:
+        config = self._config
+        calls = self._calls_at_once()
+        shape = (calls * self.fused, config.batch_size)
+        info, data = self.replay._sample_sparse(math.prod(shape), self._table)
+        self.calls += calls
+        weights = None
+        if config.priority_exponent:
+            probabilities = info.probability.reshape(shape)
+            weights = importance_weights(probabilities, config.importance_exponent)
+        return Batches([_in_batches(leaf, shape) for leaf in tree.flatten(data)], weights, info.key)
+
+    def reprioritize(self, batches: Batches, priorities: Any) -> None:
+        if self._config.priority_exponent and priorities is not None:
+            priorities = np.maximum(priorities, _LEAST_PRIORITY)
+            self.replay.update_priorities(batches.keys, priorities)
+            self.highest_priority = max(self.highest_priority, float(priorities.max()))
+
+    def _calls_at_once(self) -> int:
+        """Sparse batches are small, so more of them fit under the limit that `fused` kept to."""
+        most = self._config.fused_updates // self.fused
+        if most == 1:
+            return 1
+        call_bytes = self.fused * self._batch_bytes * self.replay._sparse_share(self._table)
+        return max(1, min(most, int(_FUSED_BYTES // call_bytes)))
+
+    def _priority_function(self, plan: Replayed) -> Callable[[Any], float]:
+        if plan.priorities is None:
+            return lambda _: self.highest_priority
+        from berus.agents.runtime.jit import for_one_item
+
+        rate = for_one_item(plan.priorities, self.signature)
+
+        def first_priority(item: Any) -> float:
+            if not math.isfinite(priority := float(rate(item))):
+                raise FloatingPointError(f"The priority of a new item became {priority}.")
+            return max(priority, _LEAST_PRIORITY)
+
+        return first_priority
+
+
+class QueueBuffer(Buffer):
+    """A running `Queued`."""
+
+    replay: Replay
+
+    def __init__(self, plan: Queued, count: int, make_replay: ReplayFactory) -> None:
+        self._batch_size = plan.batch_size
+        # In one step each environment can write two items, and nobody else would make room.
+        capacity = max(plan.capacity, plan.batch_size + 2 * count)
+        table = Table.queue(max_size=capacity, signature=plan.signature)
+        self.signature = table.signature
+        self.replay = make_replay([table])
+        self._adders = [_make_adder(plan.adder, self.replay, None) for _ in range(count)]
+
+    def should_update(self, steps: int) -> bool:
+        return self.replay.can_sample(self._batch_size)
+
+    def sample(self) -> Batches:
+        data = self.replay.sample(self._batch_size).data
+        return Batches([leaf[None] for leaf in tree.flatten(data)])
+
+
+class RolloutBuffer(Buffer):
+    """A running `Rollouts`. When one environment has enough steps, those of all make a batch."""
+
+    def __init__(self, plan: Rollouts, count: int, make_replay: ReplayFactory) -> None:
+        spec, length = plan.spec, plan.config.rollout_length
+        self._steps = TrajectoryBuffer(
+            length, count, environment_spec=spec, extras_spec=plan.extras_spec
+        )
+        self._lengths = sorted({-(-length // 2**i) for i in range(_HALVINGS + 1)})
+        self._ends_with_episode = plan.config.learn_at_episode_end and count == 1
+        self._episode_ended = False
+        self._usual_length: int | None = None
+        """The first length that fell between two of `_lengths`. It gets a program of its own and
+        no padding, since in many tasks every episode has that length."""
+        self._tables = dict(sorted(plan.tables.items()))
+        row = array_specs((*spec, spec.observations, _FLAG, _FLAG, plan.extras_spec, _FLAG))
+        self.signature = Rollout._make([*row, {n: t.signature for n, t in self._tables.items()}])
+        if self._tables:
+            self.replay = replay = make_replay([_table(*entry) for entry in self._tables.items()])
+            self._adders = [self._side_adder(replay) for _ in range(count)]
+
+    def observe_first(self, index: int, timestep: dm_env.TimeStep) -> None:
+        self._steps.observe_first_in(index, timestep)
+        if self._adders:
+            super().observe_first(index, timestep)
+
+    def observe(
+        self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep, extras: NestedArray
+    ) -> None:
+        self._steps.observe_in(index, action, next_timestep, extras)
+        if self._ends_with_episode and next_timestep.last():
+            self._episode_ended = True
+        if self._adders:
+            super().observe(index, action, next_timestep, extras)
+
+    def save(self) -> dict[str, Any]:
+        return {**super().save(), "usual_length": self._usual_length}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self._usual_length = state.get("usual_length")
+
+    def should_update(self, steps: int) -> bool:
+        return self._episode_ended or self._steps.full()
+
+    def sample(self) -> Batches:
+        self._episode_ended = False
+        longest = len(self._steps)
+        length = next(n for n in self._lengths if n >= longest)
+        if self._usual_length is None and longest < length:
+            self._usual_length = longest
+        steps = self._steps.drain_padded(longest if longest == self._usual_length else length)
+        replayed = [leaf for entry in self._tables.items() for leaf in self._side_batch(*entry)]
+        return Batches([leaf[None] for leaf in (*tree.flatten(steps), *replayed)])
+
+    def _side_adder(self, replay: Replay) -> Adder:
+        tables = self._tables.items()
+        return ForkingAdder([_make_adder(t.adder, replay, {name: None}) for name, t in tables])
+
+    def _side_batch(self, name: str, table: SideTable) -> list[Any]:
+        if self.replay is not None and self.replay.can_sample(table.batch_size, name):
+            return list(tree.flatten(self.replay.sample(table.batch_size, name).data))
+        leaves = tree.flatten(table.signature)
+        return [np.zeros((table.batch_size, *leaf.shape), leaf.dtype) for leaf in leaves]
+
+
+def _table(name: str, table: SideTable) -> Table:
+    return Table(name, max_size=table.capacity, signature=table.signature)
+
+
+def _make_adder(factory: AdderFactory, replay: Replay, priority_fns: PriorityFns | None) -> Adder:
+    named = "priority_fns" in inspect.signature(factory).parameters
+    keywords = {"priority_fns": priority_fns} if named else {}
+    return factory(WithPriorities(replay, priority_fns), **keywords)
+
+
+def fused_updates(plan: Replayed) -> int:
+    """The updates in one compiled call, if its batches are dense."""
+    return max(1, min(plan.config.fused_updates, _FUSED_BYTES // _batch_bytes(plan)))
+
+
+def _batch_bytes(plan: Replayed) -> int:
+    return plan.config.batch_size * Layout.of_spec(plan.signature).nbytes
+
+
+def _in_batches(leaf: Any, shape: tuple[int, int]) -> Any:
+    if isinstance(leaf, Entries):
+        places, values = _in_batches(leaf.places, shape), _in_batches(leaf.values, shape)
+        return Entries(places, values, leaf.row_shape)
+    return leaf.reshape(*shape, *leaf.shape[1:])
+
+
+def importance_weights(probabilities: Any, exponent: float) -> Any:
+    """`(N * P) ** -exponent`, over the largest in its batch. N cancels."""
+    return ((probabilities.min(-1, keepdims=True) / probabilities) ** exponent).astype(np.float32)

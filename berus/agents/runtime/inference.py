@@ -1,0 +1,102 @@
+"""A TensorFlow function, traced once and then run without TensorFlow's dispatcher.
+
+One call into TensorFlow costs hundreds of microseconds before it computes anything, which is many
+times a small network's arithmetic. So the traced graph runs on NumPy, if each of its nodes gives
+there what it gives in TensorFlow, and as an ordinary TensorFlow function otherwise.
+"""
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from berus.agents.policy import Policy
+from berus.agents.runtime.numpy_graph import NumpyGraph
+from berus.agents.runtime.numpy_ops import Op, Rejected
+from berus.agents.runtime.trace import Trace
+
+_FLOAT = np.dtype(np.float32)
+
+
+class Inference:
+    """Runs a `Trace` on flat lists of arrays. It sees changed variables only after `refresh`."""
+
+    def __init__(self, trace: Trace, rng: np.random.Generator) -> None:
+        self.trace = trace
+        methods: dict[str, Any] = {"uniform": rng.random, "normal": rng.standard_normal}
+        self._draws = [(methods[distribution], shape) for distribution, shape in trace.draws]
+        self._variables = trace.variables
+        self._numpy: NumpyGraph | None = None
+        self._run: Op = functools.partial(_in_tensorflow, trace)
+        if isinstance(trace.translation, str):
+            _warn_once(trace.translation)
+        else:
+            self._numpy = NumpyGraph(trace.translation)
+            self.refresh({})
+
+    @property
+    def on_numpy(self) -> bool:
+        return self._numpy is not None
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        noise = [draw(shape, _FLOAT) for draw, shape in self._draws]
+        try:
+            return self._run(*inputs, *noise)  # type: ignore[no-any-return]
+        except Rejected:
+            pass
+        # TensorFlow raises any error in its own words. A GPU would let a bad index through.
+        with tf.device("CPU"):
+            return _in_tensorflow(self.trace, *inputs, *noise)
+
+    def refresh(self, known: Mapping[int, Any]) -> None:
+        """`known` spares reading some variables: it has their current values, by `id`."""
+        if self._numpy is None:
+            return
+        weights = [known[id(v)] if id(v) in known else v.numpy() for v in self._variables]
+        try:
+            self._numpy.set_weights(weights)
+            self._run = self._numpy.run
+        except Rejected:
+            self._run = _reject
+
+
+class InferencePolicy(Policy):
+    """A policy that runs traces, and keeps them up with the variables that they read."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._inferences: list[Inference] = []
+        self._variables: dict[int, Any] = {}
+
+    def variables(self) -> Sequence[Any]:
+        return list(self._variables.values())
+
+    def refresh(self, values: Sequence[Any] = ()) -> None:
+        known = dict(zip(self._variables, values, strict=False))
+        for inference in self._inferences:
+            inference.refresh(known)
+
+    def _inference(self, trace: Trace) -> Inference:
+        self._inferences.append(Inference(trace, self._rng))
+        self._variables.update({id(variable): variable for variable in trace.variables})
+        return self._inferences[-1]
+
+
+def _in_tensorflow(trace: Trace, *inputs: Any) -> Sequence[Any]:
+    return [tensor.numpy() for tensor in trace.function(*map(tf.constant, inputs))]
+
+
+def _reject(*inputs: Any) -> Sequence[Any]:
+    raise Rejected
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"A policy runs in TensorFlow because of {reason}. With a small network, acting is then "
+        "about 25 times slower than on NumPy.",
+        stacklevel=1,
+    )

@@ -1,0 +1,95 @@
+"""Functions that XLA compiles, called on NumPy arrays."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from berus.agents.policy import Tensor
+from berus.agents.runtime.random_ops import Seeds, seeded_by
+from berus.agents.runtime.xla import launcher
+from berus.layout import unpacker
+from berus.machine import without_native_logs
+from berus.types import NestedArray, NestedSpec, NestedTensor
+
+_LARGE = 8192
+"""An input with more numbers than this costs more to copy into a bundle than to send alone."""
+
+
+class Compiled:
+    """A function from tensors to a list of them, compiled for the shapes of its first call.
+
+    TensorFlow takes tens of microseconds over each tensor that goes in or out, so they travel
+    in a few flat bundles.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]], seeds: Seeds) -> None:
+        """`seeds` is for any stateful random ops in the function."""
+        self._function, self._seeds = function, seeds
+        self._concrete: Any = None
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        if self._concrete is None:
+            self._trace(arrays)
+            with without_native_logs():
+                return self(arrays)
+        inputs = [tf.constant(bundle) for bundle in self._inputs.join(arrays, _join_arrays)]
+        try:
+            outputs = self._launch(inputs)
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError(f"An update does not fit in memory: {error.message}") from None
+        return self._outputs.split([bundle.numpy() for bundle in outputs], np.ndarray.reshape)
+
+    def _trace(self, arrays: Sequence[Any]) -> None:
+        def bundled(*inputs: Tensor) -> list[Tensor]:
+            outputs = self._function(*self._inputs.split(inputs, tf.reshape))
+            self._outputs = _Bundles(outputs, math.inf)
+            return self._outputs.join(outputs, _join_tensors)
+
+        self._inputs = _Bundles(arrays, _LARGE)
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in self._inputs.join(arrays, _join_arrays)]
+        compiled = tf.function(bundled, jit_compile=True, autograph=False)
+        with seeded_by(self._seeds):
+            self._concrete = compiled.get_concrete_function(*specs)
+        self._launch = launcher(self._concrete)
+
+
+class _Bundles:
+    """Where each of some arrays or tensors lies once those of one dtype are laid end to end."""
+
+    def __init__(self, values: Sequence[Any], largest: float) -> None:
+        members: dict[Any, list[int]] = {}
+        sizes = [math.prod(value.shape) for value in values]
+        self._places = []
+        for index, (value, size) in enumerate(zip(values, sizes, strict=True)):
+            key = value.dtype.name if size <= largest else index
+            start = sum(sizes[earlier] for earlier in members.setdefault(key, []))
+            members[key].append(index)
+            self._places.append(([*members].index(key), start, start + size, tuple(value.shape)))
+        self._members = list(members.values())
+
+    def join(self, values: Sequence[Any], join: Callable[[list[Any]], Any]) -> list[Any]:
+        return [join([values[index] for index in members]) for members in self._members]
+
+    def split(self, bundles: Sequence[Any], reshape: Callable[..., Any]) -> list[Any]:
+        return [reshape(bundles[n][start:end], shape) for n, start, end, shape in self._places]
+
+
+def _join_arrays(arrays: list[Any]) -> Any:
+    return np.concatenate(arrays, None) if len(arrays) > 1 else arrays[0].ravel()
+
+
+def _join_tensors(tensors: list[Tensor]) -> Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+
+def for_one_item(
+    function: Callable[[NestedTensor], Tensor], signature: NestedSpec
+) -> Callable[[NestedArray], Any]:
+    """Makes a function of batches into one of a single item."""
+    unpack = unpacker(signature)
+    compiled = Compiled(lambda *leaves: [function(unpack(leaves))], Seeds(tf.zeros([], tf.int64)))
+    return lambda item: compiled([np.asarray(leaf)[None] for leaf in tree.flatten(item)])[0][0]

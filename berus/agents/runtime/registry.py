@@ -1,0 +1,207 @@
+"""The built-in agents, and which environments they take."""
+
+import pkgutil
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from berus.agents.definition import AgentDefinition
+from berus.errors import UsageError, unknown
+from berus.layout import is_nest
+from berus.specs import EnvironmentSpec
+
+_ACTIONS = {
+    "discrete": "one discrete action",
+    "continuous": "bounded continuous actions",
+    "multi-discrete": "several discrete actions",
+    "other": "nested or unbounded actions",
+}
+_MOST_CHOICES = 10_000
+"""An integer with a wider range than this is a quantity, not a choice."""
+_DISCRETE, _CONTINUOUS = ("discrete",), ("continuous",)
+_FLAT = ("discrete", "multi-discrete", "continuous")
+
+
+class BuiltIn(NamedTuple):
+    """What listings and errors say of an agent. Importing the class to ask would take seconds."""
+
+    place: str
+    """The module within `berus.agents`, and the class."""
+    action_kinds: tuple[str, ...]
+    summary: str
+    nested_rewards: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"berus.agents.{self.place}"
+
+
+BUILT_IN = {
+    "random": BuiltIn(
+        "random_agent:Random",
+        tuple(_ACTIONS),
+        "Uniformly random legal actions, or standard normal ones where the spec has no bounds.",
+        nested_rewards=True,
+    ),
+    "generalist": BuiltIn(
+        "generalist:Generalist",
+        _DISCRETE,
+        "Q(lambda) that is free of units, with a fading memory and a map of what it has tried.",
+    ),
+    "dqn": BuiltIn(
+        "dqn:DQN",
+        _DISCRETE,
+        "Q-learning with replay and a target network (Mnih et al. 2015), with bsuite's settings.",
+    ),
+    "boot_dqn": BuiltIn(
+        "boot_dqn:BootDQN",
+        _DISCRETE,
+        "Bootstrapped DQN with randomised priors (Osband et al. 2018), with bsuite's settings.",
+    ),
+    "bayesian_dqn": BuiltIn(
+        "bayesian_dqn:BayesianDQN",
+        _DISCRETE,
+        "Acts on weights drawn from a regression on learned features (Azizzadenesheli et al. "
+        "2018).",
+    ),
+    "nstep_q": BuiltIn(
+        "nstep_q:NStepQ",
+        _DISCRETE,
+        "Synchronous n-step Q-learning (Mnih et al. 2016), optionally with value iteration.",
+    ),
+    "empowerment": BuiltIn(
+        "empowerment:Empowerment",
+        _DISCRETE,
+        "DQN on the reward plus the information between action and next state (Kumar 2018).",
+    ),
+    "sarsa_lambda": BuiltIn(
+        "sarsa_lambda:SarsaLambda",
+        _DISCRETE,
+        "True online Sarsa(lambda) on tile-coded observations (van Seijen et al. 2016).",
+    ),
+    "ucb": BuiltIn(
+        "ucb:UCB",
+        _DISCRETE,
+        "UCB1 (Auer et al. 2002), with one bandit for each environment. It ignores observations.",
+    ),
+    "mcts": BuiltIn(
+        "mcts:MCTS",
+        _DISCRETE,
+        "Tree search with policy and value networks (Silver et al. 2018), in a model or simulator.",
+    ),
+    "r2d2": BuiltIn(
+        "r2d2:R2D2",
+        _DISCRETE,
+        "Recurrent Q-learning from prioritised, replayed sequences (Kapturowski et al. 2019).",
+    ),
+    "agent57": BuiltIn(
+        "agent57:Agent57",
+        _DISCRETE,
+        "r2d2 with episodic and lifelong curiosity, and a bandit over policies (Badia et al. "
+        "2020).",
+    ),
+    "ddpg": BuiltIn(
+        "ddpg:DDPG",
+        _CONTINUOUS,
+        "Deep deterministic policy gradient (Lillicrap et al. 2016), with n-step returns.",
+    ),
+    "sac": BuiltIn(
+        "sac:SAC",
+        _CONTINUOUS,
+        "Soft actor-critic, with twin critics and a tuned temperature (Haarnoja et al. 2018).",
+    ),
+    "pwil": BuiltIn(
+        "pwil:PWIL",
+        _CONTINUOUS,
+        "sac that imitates recorded episodes, and never sees a reward (Dadashi et al. 2021).",
+    ),
+    "pwil_ddpg": BuiltIn("pwil:PWILOnDDPG", _CONTINUOUS, "pwil with ddpg in the place of sac."),
+    "a2c": BuiltIn(
+        "a2c:A2C",
+        _FLAT,
+        "Advantage actor-critic (Mnih et al. 2016), synchronous over one environment or many.",
+    ),
+    "actor_critic_rnn": BuiltIn(
+        "actor_critic_rnn:ActorCriticRNN",
+        _FLAT,
+        "Advantage actor-critic with an LSTM, and the settings of bsuite's baseline.",
+    ),
+    "a3c": BuiltIn(
+        "a3c:A3C",
+        _FLAT,
+        "Actor-critic workers that send gradients, and wait for no other (Mnih et al. 2016).",
+    ),
+    "impala": BuiltIn(
+        "impala:IMPALA",
+        _FLAT,
+        "Recurrent actors queue their sequences for a V-trace learner (Espeholt et al. 2018).",
+    ),
+    "ppo": BuiltIn(
+        "ppo:PPO",
+        _FLAT,
+        "Several passes over each rollout with a clipped objective (Schulman et al. 2017).",
+    ),
+    "icm": BuiltIn(
+        "icm:ICM",
+        _FLAT,
+        "PPO that seeks outcomes that its forward model gets wrong (Pathak et al. 2017).",
+    ),
+    "rnd": BuiltIn(
+        "rnd:RND", _FLAT, "PPO that seeks observations that it has seldom seen (Burda et al. 2019)."
+    ),
+    "unreal": BuiltIn(
+        "unreal:UNREAL",
+        _DISCRETE,
+        "a2c with pixel control, reward prediction and value replay (Jaderberg et al. 2017).",
+    ),
+    "randal": BuiltIn("randal:RANDAL", _DISCRETE, "rnd with UNREAL's three tasks (Hare 2019)."),
+    "imagination": BuiltIn(
+        "imagination:Imagination",
+        _FLAT,
+        "rnd with one more update after each real one, on rollouts that a learned model imagines.",
+    ),
+}
+
+
+def load_definition(name: str) -> type[AgentDefinition]:
+    if name not in BUILT_IN:
+        raise unknown("agent", name, BUILT_IN)
+    return pkgutil.resolve_name(BUILT_IN[name].path)  # type: ignore[no-any-return]
+
+
+def action_kind(spec: Any) -> str:
+    if hasattr(spec, "num_values") and not is_nest(spec):
+        return "discrete"
+    if hasattr(spec, "minimum") and not is_nest(spec) and spec.dtype.kind == "f":
+        bounded = np.isfinite(spec.minimum).all() and np.isfinite(spec.maximum).all()
+        return "continuous" if bounded else "other"
+    if hasattr(spec, "minimum") and not is_nest(spec):
+        choices = np.max(spec.maximum.astype(float) - spec.minimum.astype(float))
+        return "multi-discrete" if choices < _MOST_CHOICES else "other"
+    return "other"
+
+
+def describe_actions(kind: type[AgentDefinition]) -> str:
+    return " or ".join(_ACTIONS[actions] for actions in kind.action_kinds)
+
+
+def check_spec(kind: type[AgentDefinition], spec: EnvironmentSpec) -> None:
+    """Raises UsageError, naming the agents that would do, unless `kind` can take `spec`."""
+    paths = {entry.path: name for name, entry in BUILT_IN.items()}
+    name = paths.get(f"{kind.__module__.removesuffix('.agent')}:{kind.__name__}", kind.__name__)
+    given = action_kind(spec.actions)
+    if given not in kind.action_kinds:
+        able = [other for other, entry in BUILT_IN.items() if given in entry.action_kinds]
+        raise UsageError(
+            f"{name} needs {describe_actions(kind)}, but this environment has {_ACTIONS[given]}. "
+            f"Agents that can take it: {', '.join(able)}."
+        )
+    if not kind.nested_rewards and any(
+        is_nest(outcome) or outcome.shape for outcome in (spec.rewards, spec.discounts)
+    ):
+        able = [other for other, entry in BUILT_IN.items() if entry.nested_rewards]
+        raise UsageError(
+            f"{name} needs one number for the reward and one for the discount, but this "
+            f"environment gives {spec.rewards} and {spec.discounts}. "
+            f"Agents that can take it: {', '.join(able)}."
+        )

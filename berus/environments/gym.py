@@ -1,0 +1,53 @@
+"""`gym:ID`: whatever Gymnasium's registry holds."""
+
+import importlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import dm_env
+import gymnasium
+from gymnasium.envs import registration
+
+from berus.environments.atari import import_ale
+from berus.errors import UsageError, unknown
+from berus.wrappers import GymWrapper
+
+
+def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment:
+    """`task` is an id, or `module:id` for one that importing the module registers."""
+    module, _, name = task.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+        elif name.startswith("ALE/") or "NoFrameskip" in name:
+            import_ale()
+        if name not in gymnasium.registry:
+            raise _unknown_id(name)
+        spec = gymnasium.registry[name]
+        environment = gymnasium.make(spec, disable_env_checker=True, **_keywords(spec, options))
+    except (gymnasium.error.Error, ImportError) as error:
+        raise UsageError(f"Cannot load gym:{task}: {error}") from None
+    return GymWrapper(environment, seed)
+
+
+def _unknown_id(name: str) -> UsageError:
+    stem = (name.rpartition("-v")[0] or name).lower()
+    versions = [known for known in gymnasium.registry if known.lower().startswith(f"{stem}-v")]
+    return unknown("Gymnasium id", name, versions[-1:] or gymnasium.registry)
+
+
+def _keywords(spec: registration.EnvSpec, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks the names of `options`, and asks for frames, which cost nothing until rendered."""
+    creator: Any = spec.entry_point
+    if isinstance(creator, str):
+        creator = registration.load_env_creator(creator)
+    parameters = inspect.signature(creator).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    known = [*parameters, "max_episode_steps"]
+    for option in options:
+        if option not in known and not takes_any:
+            raise unknown("option", option, known)
+    modes = getattr(creator, "metadata", {}).get("render_modes", ())
+    draws = "rgb_array" in modes and "render_mode" in parameters.keys() - spec.kwargs.keys()
+    return {"render_mode": "rgb_array", **options} if draws else dict(options)

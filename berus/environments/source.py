@@ -1,0 +1,198 @@
+"""Makes an environment from whatever a user calls one: a name, a file or a factory."""
+
+import dataclasses
+import importlib
+import importlib.util
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import dm_env
+from dm_env import specs
+
+from berus.config import Natural, checked, parse_value
+from berus.errors import UsageError, unknown
+from berus.user_code import UserCode, locate
+from berus.wrappers import EnvironmentWrapper
+from berus.wrappers.gym import GymWrapper, is_gymnasium
+from berus.wrappers.pettingzoo import PettingZooWrapper, is_pettingzoo
+
+EnvironmentLike = str | Callable[..., Any]
+
+FAMILIES = {
+    "atari": "atari:Pong",
+    "bsuite": "bsuite:catch/0",
+    "control": "control:cartpole/swingup",
+    "gym": "gym:CartPole-v1",
+    "minatar": "minatar:breakout",
+    "pettingzoo": "pettingzoo:mpe/simple_spread",
+    "probe": "probe:memory",
+}
+"""With an example. Each lives in `berus.environments._NAME`, as `load(task, seed, options)`."""
+
+_FORMS = f"Name an environment as in {', '.join(FAMILIES.values())} or file.py:factory."
+
+
+def load(name: EnvironmentLike, seed: int = 0) -> dm_env.Environment:
+    """The environment called `name`, with its randomness fixed by `seed`.
+
+    `name` is like "gym:CartPole-v1", "probe:memory?delay=5" or "file.py:factory", or is itself a
+    factory. A factory takes `seed` and returns a dm_env, Gymnasium or PettingZoo environment.
+    """
+    return EnvironmentSource.of(name, portable=False)(seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class _LiveCode:
+    """A callable that stays in this process, so it is not copied and need not be picklable."""
+
+    function: Callable[..., Any]
+
+    def load(self) -> Any:
+        return self.function
+
+    def digest(self) -> str:
+        return locate(self.function).digest()
+
+    def version_1_digests(self) -> tuple[str, str]:
+        return locate(self.function).version_1_digests()
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvironmentSource:
+    """Where an environment comes from. It is cheap to make and to send; only calls load code."""
+
+    name: str
+    code: UserCode | _LiveCode | None
+    """None for a built-in name."""
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    @classmethod
+    def of(
+        cls, environment: "EnvironmentLike | EnvironmentSource", *, portable: bool = True
+    ) -> "EnvironmentSource":
+        """With `portable`, a callable is copied as it is now, ready for another process."""
+        if isinstance(environment, EnvironmentSource):
+            return environment
+        if callable(environment):
+            code = locate(environment) if portable else _LiveCode(environment)
+            function = getattr(environment, "func", environment)
+            return cls(getattr(function, "__name__", type(function).__name__), code)
+        if not isinstance(environment, str):
+            raise UsageError(
+                f"The environment is a {type(environment).__name__}, but a name or a factory is "
+                "needed, to make seeded copies. Pass a function that takes `seed` and makes it."
+            )
+        target, _, query = environment.partition("?")
+        family, colon, rest = target.partition(":")
+        if colon and family in FAMILIES:
+            return cls(environment, None, _options(query))
+        if not colon and not target.endswith(".py"):
+            raise UsageError(f"{environment!r} does not say where it comes from. {_FORMS}")
+        if family.isidentifier() and len(family) > 1:  # C: is a drive.
+            mistake = unknown("kind of environment", family, FAMILIES)
+            if not rest.replace(".", "_").isidentifier():
+                raise mistake
+            if not _is_module(family):
+                raise UsageError(f"{mistake} Nor is there a module called {family}.")
+        return cls(environment, locate(target), _options(query))
+
+    def digest(self) -> str | None:
+        """A hash of the user's code, or None for a built-in name."""
+        return None if self.code is None else self.code.digest()
+
+    def __call__(self, seed: int) -> dm_env.Environment:
+        seed = checked("seed", seed, Natural)
+        if self.code is None:
+            family, _, task = self.name.partition("?")[0].partition(":")
+            module = importlib.import_module(f"berus.environments.{family}")
+            return module.load(task, seed, self.options)
+        made = self._call_factory(self.code.load(), seed)
+        if is_gymnasium(made):
+            return GymWrapper(made, seed)
+        if is_pettingzoo(made):
+            return PettingZooWrapper(made, seed)
+        needed = ("reset", "step", "observation_spec", "action_spec", "reward_spec")
+        if missing := [method for method in needed if not hasattr(made, method)]:
+            found = "None" if made is None else f"a {type(made).__name__}"
+            raise UsageError(
+                f"{self.name} returned {found}, which has no {missing[0]}(). It must return a "
+                "dm_env.Environment or a gymnasium.Env."
+            )
+        return _DiscreteActions(made) if _hides_discrete_actions(made) else made
+
+    def _call_factory(self, factory: Any, seed: int) -> Any:
+        if not callable(factory):
+            raise UsageError(
+                f"{self.name} is a {type(factory).__name__}. Name a function that takes `seed` "
+                "and makes the environment."
+            )
+        signature = inspect.signature(factory)
+        parameters = list(signature.parameters.values())
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        for option in self.options:
+            if option not in named and not takes_any:
+                raise unknown("option", option, [name for name in named if name != "seed"])
+
+        arguments, keywords = [], dict(self.options)
+        if "seed" in named:
+            keywords["seed"] = seed
+        elif parameters and _is_open(parameters[0]) and parameters[0].name not in keywords:
+            arguments.append(seed)
+        elif takes_any and not isinstance(factory, type):
+            keywords["seed"] = seed
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise UsageError(
+                f"Cannot call {self.name}: {error}. A factory takes `seed`, and other values as "
+                "in file.py:factory?size=5."
+            ) from None
+        return factory(*arguments, **keywords)
+
+
+class _DiscreteActions(EnvironmentWrapper):
+    """Gives actions that are whole numbers from 0 up the spec that agents look for."""
+
+    def action_spec(self) -> specs.DiscreteArray:
+        spec = self._environment.action_spec()
+        return specs.DiscreteArray(int(spec.maximum) + 1, spec.dtype, spec.name)
+
+
+def _hides_discrete_actions(environment: dm_env.Environment) -> bool:
+    spec = environment.action_spec()
+    is_scalar = type(spec) is specs.BoundedArray and not spec.shape
+    return is_scalar and spec.dtype.kind in "iu" and bool(spec.minimum == 0)
+
+
+def _is_open(parameter: inspect.Parameter) -> bool:
+    """Whether `parameter` waits for a value by position."""
+    return parameter.default is parameter.empty and parameter.kind <= parameter.VAR_POSITIONAL
+
+
+def _is_module(name: str) -> bool:
+    if Path(f"{name}.py").exists() or Path(name).is_dir():
+        return True
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ValueError:  # It is imported already, and was not found by a finder.
+        return True
+
+
+def _options(query: str) -> dict[str, Any]:
+    """Reads `a=1,b=[2,3]`. An ampersand also separates options."""
+    options = {}
+    for pair in re.split(r"&|,(?=\s*[\w-]+\s*=)", query) if query else ():
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        key = key.replace("-", "_")
+        if not equals or not key.isidentifier():
+            raise UsageError(f"Options follow the name as ?KEY=VALUE,KEY=VALUE, not as {pair!r}.")
+        if key == "seed":
+            raise UsageError("The seed is not an option of the name. Use --seed, or `seed=`.")
+        if key in options:
+            raise UsageError(f"The option {key} is given twice.")
+        options[key] = parse_value(text)
+    return options

@@ -1,0 +1,21 @@
+"""The error for a user's mistake, and the wording that points to the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+__all__ = ["UsageError"]
+
+
+class UsageError(ValueError):
+    """A mistake in what was asked for. The command line prints it and exits with status 2."""
+
+
+def unknown(kind: str, given: str, choices: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `choices`. It offers the nearest one."""
+    names = list(choices)
+    message = f"Unknown {kind} {given!r}."
+    if not names:
+        return UsageError(f"{message} There are none to choose from.")
+    nearest = difflib.get_close_matches(given, names, n=1, cutoff=0)[0]
+    listing = f" The choices are {', '.join(names)}." if 1 < len(names) <= 30 else ""
+    return UsageError(f"{message} Did you mean {nearest!r}?{listing}")

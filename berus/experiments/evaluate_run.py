@@ -1,0 +1,166 @@
+"""Plays the policy of a training run."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from berus.adders import EpisodeRecorder
+from berus.agents.runtime.saved_policy import (
+    actor_from,
+    find_policy,
+    members_of,
+    needs_user_code,
+    read_policy,
+)
+from berus.config import Count, Natural, checked
+from berus.core import Actor
+from berus.environments.bsuite import stream_seed
+from berus.environments.source import EnvironmentLike, EnvironmentSource
+from berus.errors import UsageError
+from berus.experiments.agents import AgentLike, AgentSource
+from berus.experiments.evaluation import (
+    DEFAULT_EPISODE_LIMIT,
+    check_same_spec,
+    held_out,
+    play,
+    summary,
+    total_of,
+)
+from berus.experiments.team_trainee import make_lineup
+from berus.experiments.trainee import closed_after
+from berus.files import PathLike
+from berus.loops import Team
+from berus.machine import share_gpu, silence_tensorflow
+from berus.run_record import RECORD_NAME, RunRecord
+from berus.seeding import globals_seeded
+from berus.specs import EnvironmentSpec, by_agent, make_environment_spec
+from berus.user_code import forget_edited_modules
+
+
+def evaluate(
+    directory: PathLike,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    environment: EnvironmentLike | None = None,
+    agent: AgentLike | None = None,
+    players: Mapping[Any, AgentLike] | None = None,
+    last: bool = False,
+    episode_limit: int = DEFAULT_EPISODE_LIMIT,
+    record: PathLike | None = None,
+) -> dict[str, Any]:
+    """Plays the best policy of a training run, on a seed that neither trained it nor picked it.
+
+    Args:
+        directory: the folder that `train` wrote.
+        episodes: how many to play.
+        seed: fixes the episodes.
+        environment: where to play, if not where it was trained or if that was a callable.
+        agent: needed only if the run's agent was a factory given as a callable.
+        players: with several agents, what plays some of them in place of the run's policies.
+        last: play the latest policy instead.
+        episode_limit: steps after which an episode is cut short.
+        record: a new file for the episodes, which `berus.adders.load_episodes` reads.
+
+    Returns:
+        "mean_return", "std_return", "min_return", "max_return", "mean_length", the number of
+        "episodes", each of their "returns", the "cut_episodes" that reached the "episode_limit",
+        and the "steps" that the policy was trained for. With several agents, a return is the sum
+        over those that the run's own agent plays, and "mean_return/AGENT" and "returns/AGENT"
+        give each one's.
+    """
+    silence_tensorflow()
+    share_gpu()
+    forget_edited_modules()
+    episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Natural)
+    episode_limit = checked("episode_limit", episode_limit, Count)
+    folder = Path(directory).expanduser()
+    run = RunRecord.read(folder)
+    if run is None or run.environment is None:
+        raise UsageError(f"{folder} is not a training run: it has no {RECORD_NAME} of one.")
+    saved = read_policy(find_policy(folder, last=last))
+    recorder = None if record is None else EpisodeRecorder(_new_file(record))
+    source = EnvironmentSource.of(environment or _named("environment", run.environment))
+
+    def factory(member: Any, name: str | None) -> AgentSource:
+        ours = member is None or member in saved["scored"]
+        return AgentSource.of((ours and agent) or _named("agent", name or run.agent, ours))
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(globals_seeded(stream_seed(seed, "test", "global")))
+        world = stack.enter_context(held_out(source, seed, "test", saved["wrappers"]))
+        spec = make_environment_spec(world)
+        check_same_spec(source.name, spec, saved["trained_on"])
+        lineup = make_lineup(spec, players)
+        others = lineup.players if lineup else {}
+        scored = [name for name in saved["scored"] if name not in others] if lineup else None
+        actor_seed = stream_seed(seed, "test", "agent")
+        made = revived(saved, spec, actor_seed, run.config, factory, others, seed_globals=True)
+        played = play(stack.enter_context(made), world, episode_limit, recorder=recorder)
+        outcomes = list(itertools.islice(played, episodes))
+    if recorder is not None:
+        recorder.close()
+    returns = {"returns": [total_of(outcome.reward, scored) for outcome in outcomes]}
+    for name in members_of(saved) if lineup else ():
+        returns[f"returns/{name}"] = [total_of(outcome.reward[name]) for outcome in outcomes]
+    return {**summary(outcomes, episode_limit, scored), **returns, "steps": saved["steps"]}
+
+
+@contextlib.contextmanager
+def revived(
+    saved: Mapping[str, Any],
+    spec: EnvironmentSpec,
+    seed: int,
+    options: Mapping[str, Any],
+    factory: Callable[[Any, str | None], AgentSource],
+    players: Mapping[Any, AgentSource] | None = None,
+    *,
+    seed_globals: bool = False,
+) -> Iterator[Actor]:
+    """The actor of a saved policy. In a team, `players` take the places of some members.
+
+    A factory's actor needs its code. `factory` finds that from the member's id and stored name,
+    which are None outside a team. `options` are those of the run's own agent.
+    """
+
+    def revive(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
+        if policy is not None and policy["kind"] != "actor":
+            if needs_user_code(policy):
+                factory(member, name).definition()
+            return actor_from(policy, seed)
+        config = options if member is None or member in saved["scored"] else {}
+        made = factory(member, name).build(own, config, seed, seed if seed_globals else None)
+        return stack.enter_context(closed_after(made, policy and policy["state"]))
+
+    with contextlib.ExitStack() as stack:
+        if saved["kind"] != "team":
+            yield revive(saved, spec, seed, None, None)
+            return
+        team_spec, actors = by_agent(spec), dict[Any, Actor]()
+        for name, member in members_of(saved).items():
+            own = team_spec.agents[name], stream_seed(seed, str(name), "agent")
+            if players and name in players:
+                player = players[name].build(own[0], {}, own[1])
+                actors[name] = stack.enter_context(closed_after(player))
+            else:
+                actors[name] = revive(member["policy"], *own, name, member["source"])
+        yield Team(team_spec, actors)
+
+
+def _named(part: str, name: str, ours: bool = True) -> str:
+    if ":" not in name:
+        again = f"{part}={name}" if ours else f"players={{AGENT: {name}}}"
+        raise UsageError(
+            f"The run's {part} was the callable {name}, which is not saved. Pass it again, as in "
+            f"berus.evaluate(directory, {again})."
+        )
+    return name
+
+
+def _new_file(path: PathLike) -> Path:
+    file = Path(path).expanduser()
+    if file.exists():
+        raise UsageError(f"{file} already exists. Delete it, or record to another file.")
+    return file

@@ -1,0 +1,204 @@
+"""Plays episodes without learning, and sums up their returns."""
+
+import contextlib
+import dataclasses
+import itertools
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dm_env
+import numpy as np
+import tree
+
+from berus.adders import Adder
+from berus.core import Actor
+from berus.environments.bsuite import stream_seed
+from berus.environments.source import EnvironmentSource
+from berus.errors import UsageError
+from berus.fingerprint import fingerprint
+from berus.layout import named_leaves
+from berus.loops import EpisodeTracker
+from berus.loops.attaching import attach
+from berus.seeding import globals_seeded
+from berus.specs import EnvironmentSpec
+from berus.wrappers.state import restore_wrappers
+
+DEFAULT_EPISODE_LIMIT = 100_000
+
+_EPISODES = 10
+_EVALUATIONS = 10
+_FREE_STEPS = 1000
+"""What the shortest run may spend. Most benchmarks end their episodes by then."""
+_SHARE = 0.5
+"""Of the steps of training, beyond which evaluations are skipped."""
+
+Factory = Callable[[int], dm_env.Environment]
+ActorFactory = Callable[[int], contextlib.AbstractContextManager[Actor]]
+Scores = dict[str, dict[str, Any]]
+"""A `summary` for each set of environments."""
+
+
+class Outcome(NamedTuple):
+    reward: Any
+    """The episode's return, with the structure of the rewards."""
+    length: int
+    is_cut: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationPlan:
+    """What the user named is obeyed. Where they named nothing, the cost is kept within bounds."""
+
+    sets: Mapping[str, Sequence[EnvironmentSource]]
+    every: int | None
+    episodes: int | None
+    episode_limit: int | None
+    total_steps: int
+    seed: int = 0
+    agent_digest: str | None = None
+    longest_episode: int = 0
+    """Of training."""
+
+    @property
+    def period(self) -> int:
+        return -(-self.total_steps // _EVALUATIONS) if self.every is None else self.every
+
+    @property
+    def limit(self) -> int:
+        """By default, well beyond the length at which episodes have been seen to end."""
+        usual = max(_FREE_STEPS, self.total_steps // _EVALUATIONS, 2 * self.longest_episode)
+        return self.episode_limit or min(usual, DEFAULT_EPISODE_LIMIT)
+
+    def can_afford(self, spent: float, trained: int) -> bool:
+        """Whether to play one more, after `spent` steps of evaluation and `trained` of training."""
+        return self.every is not None or spent < max(_FREE_STEPS, _SHARE * trained)
+
+    def identities(self) -> dict[str, str]:
+        """For each set, a hash of all that its scores depend on, but for weights and `limit`."""
+        common = self.episodes, self.seed, self.agent_digest
+        return {
+            name: fingerprint(repr((name, list(map(_identity, sources)), common)).encode())
+            for name, sources in self.sets.items()
+        }
+
+    def play(
+        self,
+        make_actor: ActorFactory,
+        wrappers: Sequence[Any],
+        stop: Callable[[], bool] = lambda: False,
+        scored: Sequence[Any] | None = None,
+    ) -> Scores | None:
+        """None if it was stopped. It always plays the same seeds, so that scores compare."""
+        outcomes: dict[str, list[Outcome]] = {name: [] for name in self.sets}
+        for name, sources in self.sets.items():
+            for number, source in enumerate(sources):
+                purpose = f"evaluation {name} {number}"
+                with (
+                    globals_seeded(stream_seed(self.seed, purpose, "global")),
+                    make_actor(stream_seed(self.seed, purpose, "agent")) as actor,
+                    held_out(source, self.seed, purpose, wrappers) as world,
+                ):
+                    episodes = play(actor, world, self.limit, stop=stop)
+                    for outcome in itertools.islice(episodes, self.episodes or _EPISODES):
+                        outcomes[name].append(outcome)
+                        if outcome.is_cut and not (self.episodes or self.episode_limit):
+                            break
+                if stop():
+                    return None
+        return {name: summary(played, self.limit, scored) for name, played in outcomes.items()}
+
+
+def _identity(source: EnvironmentSource) -> object:
+    return source.name if source.code is None else (source.digest(), sorted(source.options.items()))
+
+
+def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
+    """What a policy depends on, leaf by leaf, in words."""
+    leaves = [
+        *named_leaves(spec.observations, "observation"),
+        *named_leaves(spec.actions, "action"),
+    ]
+    return {
+        path: f"one of {leaf.num_values}" if hasattr(leaf, "num_values") else f"shape {leaf.shape}"
+        for path, leaf in leaves
+    }
+
+
+def check_same_spec(name: str, spec: EnvironmentSpec, trained: Mapping[str, str]) -> None:
+    found = describe_spec(spec)
+    for path in {**trained, **found}:
+        if found.get(path) != trained.get(path):
+            raise UsageError(
+                f"The policy does not fit {name}: {path} is {found.get(path, 'absent')} there, "
+                f"but {trained.get(path, 'absent')} in training."
+            )
+
+
+@contextlib.contextmanager
+def held_out(
+    factory: Factory, seed: int, purpose: str, wrapper_states: Sequence[Any]
+) -> Iterator[dm_env.Environment]:
+    """An environment on a seed that training never uses, with training's normalisers, frozen."""
+    with contextlib.closing(factory(stream_seed(seed, "held out", purpose))) as environment:
+        restore_wrappers(environment, list(wrapper_states), evaluation=True)
+        yield environment
+
+
+def play(
+    actor: Actor,
+    environment: dm_env.Environment,
+    episode_limit: int,
+    *,
+    recorder: Adder | None = None,
+    stop: Callable[[], bool] = lambda: False,
+) -> Iterator[Outcome]:
+    """Episode after episode, until `stop()` is true."""
+    attach(actor, (environment,))
+    tracker = EpisodeTracker(environment.reward_spec())
+    while True:
+        timestep, length, is_cut = environment.reset(), 0, False
+        actor.observe_first(timestep)
+        if recorder is not None:
+            recorder.add_first(timestep)
+        while not timestep.last():
+            if stop():
+                return
+            action = actor.select_action(timestep.observation)
+            timestep, length = environment.step(action), length + 1
+            if is_cut := length == episode_limit and not timestep.last():
+                timestep = timestep._replace(step_type=dm_env.StepType.LAST)
+            actor.observe(action, timestep)
+            if recorder is not None:
+                recorder.add(action, timestep)
+            tracker.step(timestep.reward)
+        yield Outcome(tracker.finish()["episode_return"], length, is_cut)
+
+
+def total_of(reward: Any, scored: Sequence[Any] | None = None) -> float:
+    """The sum over any nest; in a team, over the `scored` agents."""
+    reward = reward if scored is None else [reward[agent] for agent in scored]
+    return float(sum(np.sum(leaf) for leaf in tree.flatten(reward)))
+
+
+def by_agent(name: str, rewards: Sequence[Mapping[Any, Any]]) -> dict[str, float]:
+    """The mean of each agent's part, as "name/agent"."""
+    return {f"{name}/{a}": statistics.fmean(total_of(r[a]) for r in rewards) for a in rewards[0]}
+
+
+def summary(
+    outcomes: Sequence[Outcome], limit: int, scored: Sequence[Any] | None
+) -> dict[str, Any]:
+    rewards, lengths, cut = zip(*outcomes, strict=True)
+    returns = [total_of(reward, scored) for reward in rewards]
+    return {
+        "mean_return": statistics.fmean(returns),
+        "std_return": float(np.std(returns)),
+        "min_return": float(np.min(returns)),
+        "max_return": float(np.max(returns)),
+        "mean_length": statistics.fmean(lengths),
+        "episodes": len(returns),
+        "cut_episodes": sum(cut),
+        "episode_limit": limit,
+        **({} if scored is None else by_agent("mean_return", rewards)),
+    }

@@ -1,0 +1,134 @@
+"""The logs of a training run: CSV files, TensorBoard events and the learning curve."""
+
+import collections
+import contextlib
+import csv
+import io
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from berus.errors import UsageError
+from berus.experiments.evaluation import by_agent, total_of
+from berus.files import atomic_write
+from berus.loggers import CSVLogger, Logger, LoggingData, TensorBoardLogger
+
+_LABELS = ("train", "learner", "evaluation")
+_CURVE_POINTS = 200
+
+
+class TrainingLogs(Logger):
+    """As a logger, it takes the loop's row for each episode."""
+
+    def __init__(self, folder: Path, start: int, scored: Sequence[Any] | None = None) -> None:
+        """Forgets whatever a killed run logged after its last checkpoint, at step `start`."""
+        self._folder, self._scored = folder, scored
+        for label in _LABELS:
+            _cut_after(self._path(label), start)
+        self._csv = {label: CSVLogger(folder, label) for label in _LABELS}
+        self._board = TensorBoardLogger(folder / "tensorboard", purge_after=start)
+        self._recent = collections.deque(
+            (y for _, y in self._points("train", "episode_return")), 100
+        )
+        self._unplotted: list[tuple[float, int]] = []
+        lengths = (int(y) for _, y in self._points("train", "episode_length"))
+        self.longest_episode = max(lengths, default=0)
+
+    @property
+    def recent_return(self) -> float | None:
+        """The mean over the last 100 training episodes."""
+        return statistics.fmean(self._recent) if self._recent else None
+
+    def write(self, data: LoggingData) -> None:
+        total = data["episode_return"]
+        if not isinstance(total, float):
+            parts = {} if self._scored is None else by_agent("episode_return", [total])
+            total = total_of(total, self._scored)
+            data = {**data, **parts, "episode_return": total}
+        self._csv["train"].write(data)
+        self._recent.append(total)
+        self.longest_episode = max(self.longest_episode, data["episode_length"])
+        self._unplotted.append((total, data["episode_length"]))
+
+    def write_progress(self, steps: int, rate: float, metrics: Mapping[str, Any]) -> None:
+        """TensorBoard gets means since the last call: an event per episode would slow the run."""
+        self._csv["learner"].write({**metrics, "steps_per_second": rate, "steps": steps})
+        scalars = {f"learner/{name}": value for name, value in metrics.items()}
+        if self._unplotted:
+            means = np.mean(self._unplotted, axis=0)
+            scalars["train/episode_return"], scalars["train/episode_length"] = means
+            self._unplotted.clear()
+        self._board.write({**scalars, "train/steps_per_second": rate, "steps": steps})
+
+    def write_evaluation(self, steps: int, name: str, result: Mapping[str, Any]) -> None:
+        self._csv["evaluation"].write({**result, "set": name, "steps": steps})
+        self._board.write({f"evaluation/{name}": result["mean_return"], "steps": steps})
+
+    def plot(self, title: str, steps: int) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        axes = figure.subplots()
+        sums = np.zeros((_CURVE_POINTS + 1, 3))
+        for x, y in self._points("train", "episode_return"):
+            sums[min(int(x * _CURVE_POINTS / max(steps, 1)), _CURVE_POINTS)] += x, y, 1
+        xs, ys, counts = sums[sums[:, 2] > 0].T
+        lines, names = axes.plot(xs / counts, ys / counts, color="0.6"), ["training episodes"]
+        curves = collections.defaultdict(list)
+        for row in _rows(self._path("evaluation")):
+            curves[row["set"]].append((float(row["steps"]), float(row["mean_return"])))
+        for name, points in curves.items():
+            lines += axes.plot(*zip(*points, strict=True), marker="o", markersize=4)
+            names.append(f"evaluation: {name}")
+        texts = [axes.set_title(title), *axes.legend(lines, names, frameon=False).get_texts()]
+        for text in texts:
+            text.set_parse_math(False)
+        axes.set(xlabel="environment steps", ylabel="mean return")
+        axes.grid(alpha=0.3)
+        with atomic_write(self._folder / "curve.png") as file:
+            figure.savefig(file, format="png", dpi=120)
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for logger in (*self._csv.values(), self._board):
+                stack.callback(logger.close)
+
+    def _path(self, label: str) -> Path:
+        return self._folder / "logs" / label / "logs.csv"
+
+    def _points(self, label: str, column: str) -> Iterator[tuple[float, float]]:
+        return ((float(row["steps"]), float(row[column])) for row in _rows(self._path(label)))
+
+
+def _rows(path: Path) -> Iterator[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        yield from csv.DictReader(file)
+
+
+def _cut_after(path: Path, steps: int) -> None:
+    """Keeps the rows up to `steps`. Half a row, as a kill leaves, is later than any checkpoint."""
+    if not path.exists():
+        return
+    with (
+        atomic_write(path) as target,
+        path.open(newline="", encoding="utf-8-sig") as source,
+    ):
+        rows = csv.reader(line for line in source if line.endswith("\n"))
+        header = next(rows, None)
+        if header is None:
+            return
+        try:
+            column = header.index("steps")
+            text = io.TextIOWrapper(target, "utf-8", newline="")
+            writer = csv.writer(text)
+            writer.writerow(header)
+            writer.writerows(row for row in rows if any(row) and float(row[column]) <= steps)
+        except (ValueError, IndexError):
+            raise UsageError(
+                f"{path}, line {rows.line_num}, is not as berus wrote it. Move that file away "
+                "to resume without it."
+            ) from None
+        text.detach()

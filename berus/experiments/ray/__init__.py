@@ -1,0 +1,1 @@
+"""Sweeps and training runs on Ray."""

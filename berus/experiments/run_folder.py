@@ -1,0 +1,239 @@
+"""The folder of one run, of bsuite or of training: which files are berus's, and what resumes."""
+
+import contextlib
+import dataclasses
+import difflib
+import fnmatch
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from berus.agents.runtime.checkpoint import STATE, checkpoint_files
+from berus.agents.runtime.saved_policy import BEST_POLICY, LAST_POLICY
+from berus.errors import UsageError
+from berus.experiments.lock import FolderLock
+from berus.experiments.resuming import Plan, Plans, changed_settings
+from berus.files import atomic_write, drafts_of
+from berus.run_record import RECORD_NAME, DamagedRecord, Kind, RunRecord, kind_of
+from berus.scorecard.catalogue import EXPERIMENTS
+
+CHECKPOINT = "checkpoint"
+TEAM = f"team-{'[0-9a-f]' * 8}"
+FORCE = "choose another --out, or add --force to delete that run's files and start again"
+
+_AGENT_COPY = "agent.py.txt"
+_MAX_DIFF_LINES = 40
+_IDS = [f"{name}-{'[0-9]' * digits}" for name in EXPERIMENTS for digits in (1, 2)]
+_RESULTS: dict[Kind, list[str]] = {
+    "bsuite": [f"bsuite_id_-_{name}.csv" for name in _IDS],
+    "training": [
+        f"{CHECKPOINT}/{STATE}",
+        BEST_POLICY,
+        LAST_POLICY,
+        *(f"logs/{label}/logs.csv" for label in ("train", "learner", "evaluation")),
+    ],
+}
+"""The patterns of the files that would be a loss."""
+_OTHERS: dict[Kind, list[str]] = {
+    "bsuite": [*(f"times/{n}.json" for n in _IDS), *(f"failures/{n}.txt" for n in _IDS)],
+    "training": [
+        *checkpoint_files(CHECKPOINT),
+        *checkpoint_files(f"{CHECKPOINT}/{TEAM}/[0-9]*"),
+        f"tensorboard/events.out.tfevents.{'[0-9]' * 10}.{'[0-9]' * 9}",
+        "curve.png",
+    ],
+}
+
+
+def stored_record(folder: Path, kind: Kind) -> RunRecord | None:
+    """The record of a run of that kind that has results to resume from. It takes no lock."""
+    with contextlib.suppress(UsageError, OSError):
+        record = RunRecord.read(folder)
+        if record and record.kind == kind and _has_results(folder, kind):
+            return record
+    return None
+
+
+class RunFolder:
+    """berus deletes and replaces only the files that its record in the folder accounts for."""
+
+    def __init__(self, path: Path, kind: Kind, lock: FolderLock, agent_text: bytes | None) -> None:
+        self.path = path
+        self.lock = lock
+        self._kind = kind
+        self._agent_text = agent_text
+        self._chosen_over: RunRecord | None = None
+        """The record that `choose` found."""
+        self._continued: RunRecord | None = None
+        """The record to write once edited code has learned something."""
+
+    def choose(
+        self, plans: Plans, force: bool, may_go_on: Callable[[], bool] = lambda: False
+    ) -> Plan:
+        """The plan to follow. It changes nothing, and raises UsageError if neither is open.
+
+        An edited agent may take up a checkpoint, since mending a fault should not cost a long
+        run. But finished results are never passed off as its own.
+        """
+        with self.lock.exclusive():
+            kind = kind_of(self.path)
+            self._chosen_over = self._readable_record() if kind else None
+            self._refuse_others_files()
+            if kind is None:
+                return plans.start()
+            precious = _has_results(self.path, kind)
+            plan = (plans.resumed if precious else None) or plans.start()
+            conflicts, edits = self._differences(plan)
+            if edits and force and not conflicts and isinstance(plan, Plan):
+                if self.lock.others():
+                    raise self._in_use(edits.values())
+                return plan._replace(resumes=False)
+            if "agent" in edits and not may_go_on():
+                conflicts += [*edits.values(), *self._changed_lines()]
+            if not conflicts and isinstance(plan, Plan):
+                return plan._replace(resumes=precious or bool(self.lock.others()))
+            if self.lock.others():
+                raise self._in_use(conflicts)
+            if precious and not force:
+                listing = "".join(f"\n  {line}" for line in conflicts)
+                raise UsageError(
+                    f"{self.path} holds a different run:{listing}\nNothing there was changed. "
+                    f"Ask for the run as it was, {FORCE}."
+                )
+            return plans.start()
+
+    def start(self, plan: Plan) -> None:
+        """Replaces the run that is there. Another shard may have done just that meanwhile."""
+        with self.lock.exclusive():
+            if self.lock.others() and (old := self._readable_record()):
+                if not (plan.conflicts(old) or plan.edits(old)):
+                    return
+                if old != self._chosen_over:
+                    raise self._in_use(plan.conflicts(old) or plan.edits(old).values())
+            # The old record stays until its files are gone, so none is ever unaccounted for.
+            owned = self._owned()
+            _delete(self.path, [*owned, *map(drafts_of, [RECORD_NAME, *owned])])
+            self._write(plan.record)
+
+    def resume(self, plan: Plan) -> None:
+        """Brings the record up to date, but for edited code, which has made nothing yet."""
+        with self.lock.exclusive():
+            old = RunRecord.read(self.path)
+            assert old is not None
+            if not self.lock.others():
+                _delete(self.path, map(drafts_of, [RECORD_NAME, *_patterns(old.kind, True)]))
+            edits = list(plan.edits(old).values())
+            if changes := edits + changed_settings(old.versions, plan.record.versions):
+                advice = " To start again, choose another --out or add --force." if edits else ""
+                message = f"Since {self.path} was begun: {'; '.join(changes)}.{advice}"
+                warnings.warn(message, stacklevel=2)
+            self._continued = dataclasses.replace(
+                plan.record,
+                has_agent_copy=old.has_agent_copy or plan.record.has_agent_copy,
+                versions=old.versions,
+                sharded=old.sharded or plan.record.sharded,
+                seconds=old.seconds,
+                init_from=old.init_from,
+                edited_at=old.edited_at,
+            )
+            if edits:
+                names = "agent_digest", "environment_digest", "has_agent_copy"
+                code = {name: getattr(old, name) for name in names}
+                dataclasses.replace(self._continued, **code).write(self.path)
+                return
+            if self._continued != old:
+                self._write(self._continued)
+            self._continued = None
+
+    def adopt_edits(self, step: int) -> None:
+        """Call it before saving what was learned since `step`. It records any edited code."""
+        if record := self._continued:
+            self._write(dataclasses.replace(record, edited_at=[*record.edited_at, step]))
+            self._continued = None
+
+    def _owned(self) -> list[str]:
+        """The patterns of the files that the folder's record accounts for."""
+        if (kind := kind_of(self.path)) is None:
+            return []
+        record = self._readable_record()
+        return _patterns(kind, record.has_agent_copy if record else self._agent_text is not None)
+
+    def _readable_record(self) -> RunRecord | None:
+        with contextlib.suppress(DamagedRecord):
+            return RunRecord.read(self.path)
+        return None
+
+    def _in_use(self, differences: Iterable[str]) -> UsageError:
+        listing = "; ".join(differences)
+        return UsageError(f"{self.path} is in use by shards of a different run: {listing}")
+
+    def _write(self, record: RunRecord) -> None:
+        record.write(self.path)
+        if self._agent_text is not None:
+            with atomic_write(self.path / _AGENT_COPY) as file:
+                file.write(self._agent_text)
+
+    def _differences(self, plan: Plan | UsageError) -> tuple[list[str], dict[str, str]]:
+        try:
+            old = RunRecord.read(self.path)
+        except DamagedRecord as error:
+            return [str(error)], {}
+        assert old is not None
+        if isinstance(plan, UsageError):
+            return [str(plan)], {}
+        conflicts = plan.conflicts(old)
+        is_the_same_agent = (old.kind, old.agent) == (plan.record.kind, plan.record.agent)
+        return conflicts, plan.edits(old) if is_the_same_agent or not conflicts else {}
+
+    def _refuse_others_files(self) -> None:
+        wanted = _patterns(self._kind, self._agent_text is not None)
+        ours = [RECORD_NAME, *owned] if (owned := self._owned()) else []
+        found = list(_matches(self.path, (p for p in [RECORD_NAME, *wanted] if p not in ours)))
+        folders = {parent for pattern in wanted for parent in Path(pattern).parents}
+        found += [p for name in sorted(folders) if (p := self.path / name).is_file()]
+        if found:
+            names = [path.relative_to(self.path).as_posix() for path in found]
+            raise UsageError(
+                f"{self.path} holds {', '.join(names[:3])}{', ...' * (len(names) > 3)}, which "
+                f"this run would write over, and no {RECORD_NAME} of berus's accounts for. Choose "
+                "another --out, or move such files away. berus deletes only what it wrote."
+            )
+
+    def _changed_lines(self) -> list[str]:
+        """The start of a unified diff of the agent's file."""
+        copy = self.path / _AGENT_COPY
+        if self._agent_text is None or not copy.exists():
+            return []
+        texts = copy.read_bytes(), self._agent_text
+        before, after = (text.decode(errors="replace").splitlines() for text in texts)
+        lines = list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]
+        return lines if len(lines) <= _MAX_DIFF_LINES else [*lines[:_MAX_DIFF_LINES], "..."]
+
+
+def _patterns(kind: Kind, has_agent_copy: bool) -> list[str]:
+    return list(dict.fromkeys([*_RESULTS[kind], *_OTHERS[kind], *[_AGENT_COPY] * has_agent_copy]))
+
+
+def _has_results(folder: Path, kind: Kind) -> bool:
+    return any(_matches(folder, _RESULTS[kind]))
+
+
+def _matches(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    """As `glob` would give them, but each subfolder is listed once."""
+    names: dict[str, list[str]] = {}
+    for pattern in patterns:
+        place, _, name = pattern.rpartition("/")
+        names.setdefault(place, []).append(fnmatch.translate(name))
+    for place, own in names.items():
+        matcher = re.compile("|".join(own))
+        yield from (p for p in folder.glob(str(Path(place, "*"))) if matcher.match(p.name))
+
+
+def _delete(folder: Path, patterns: Iterable[str]) -> None:
+    """Also removes the subfolders that this leaves empty."""
+    for path in list(_matches(folder, patterns)):
+        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            for parent in path.relative_to(folder).parents[:-1]:
+                (folder / parent).rmdir()

@@ -1,0 +1,69 @@
+"""Stops a NaN or an infinity where it enters, before anything stores it or acts on it."""
+
+from math import isfinite
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from berus.layout import is_nest, named_leaves
+
+_FLOATS = frozenset({float, np.float32, np.float64})
+
+
+class NotFinite(FloatingPointError, ValueError):
+    """A number from the environment. The agent has not taken it in, and is as it was."""
+
+    names_step = False
+
+
+def is_finite(value: Any) -> bool:
+    """For any nest. Every step comes through here, so the usual types come first."""
+    kind = type(value)
+    if kind in _FLOATS:
+        return isfinite(value)
+    if kind is np.ndarray:
+        # A sum of squares takes a third of the time of `np.isfinite`, but it may overflow.
+        return bool(
+            value.dtype.kind != "f" or isfinite(np.vdot(value, value)) or np.isfinite(value).all()
+        )
+    if value is None or kind is int:
+        return True
+    if is_nest(value):
+        return all(map(is_finite, value.values() if hasattr(value, "values") else value))
+    # A tensor that NumPy cannot read, such as one on a GPU, is its owner's business.
+    try:
+        return is_finite(np.asarray(value))
+    except (TypeError, ValueError, RuntimeError):
+        return True
+
+
+def first_fault(name: str, value: Any, *, infinity: bool = True) -> str | None:
+    """Such as "observation['speed'][2] is nan". Without `infinity`, only NaN counts."""
+    for path, leaf in named_leaves(value, name):
+        if not is_finite(leaf):
+            array = np.asarray(leaf)
+            for place in np.argwhere(~np.isfinite(array) if infinity else np.isnan(array)):
+                return f"{path}{place.tolist() or ''} is {array[tuple(place)]}"
+    return None
+
+
+def check_timestep(timestep: dm_env.TimeStep, step: int, *, infinity: bool = True) -> None:
+    _, reward, discount, observation = timestep
+    if is_finite(observation) and is_finite(reward) and is_finite(discount):
+        return
+    if timestep.first():  # Its reward and discount mean nothing.
+        reward = discount = None
+    for name, value in ("observation", observation), ("reward", reward), ("discount", discount):
+        if fault := first_fault(name, value, infinity=infinity):
+            when = f"in the reset before step {step:,}" if timestep.first() else f"at step {step:,}"
+            raise not_finite(fault, when)
+
+
+def not_finite(fault: str, when: str) -> NotFinite:
+    error = NotFinite(
+        f"The environment's {fault} {when}. Mend the environment, or wrap it so that it gives a "
+        "finite number there."
+    )
+    error.names_step = True
+    return error

@@ -1,0 +1,86 @@
+"""Distributions of actions, and the losses that improve them."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from berus.losses.value import require_same_shape, select
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(Protocol):
+    """A batch of them, [...]. A sample is [..., D], and its D entries are independent."""
+
+    def sample(self, noise: Any) -> Tensor:
+        """`noise` has the methods `uniform(shape)` and `normal(shape)`."""
+
+    def mode(self) -> Tensor: ...
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        """[...]: that of the whole sample, so that no ratio is taken entry by entry."""
+
+    def entropy(self) -> Tensor: ...
+
+
+class Categorical(NamedTuple):
+    logits: Tensor
+    """[..., D, A]"""
+
+    def sample(self, noise: Any) -> Tensor:
+        # The largest logit under Gumbel noise is a draw from the softmax.
+        gumbel = tf.math.log(-tf.math.log(noise.uniform(self.logits.shape) + 1e-20))
+        return tf.argmax(self.logits - gumbel, axis=-1, output_type=tf.int32)
+
+    def mode(self) -> Tensor:
+        return tf.argmax(self.logits, axis=-1, output_type=tf.int32)
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return tf.reduce_sum(select(tf.nn.log_softmax(self.logits), sample), axis=-1)
+
+    def entropy(self) -> Tensor:
+        log_p = tf.nn.log_softmax(self.logits)
+        return -tf.reduce_sum(tf.exp(log_p) * log_p, axis=[-2, -1])
+
+
+class Gaussian(NamedTuple):
+    mean: Tensor
+    """[..., D]"""
+    log_deviation: Tensor
+
+    def sample(self, noise: Any) -> Tensor:
+        return self.mean + tf.exp(self.log_deviation) * noise.normal(self.mean.shape)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        z = (sample - self.mean) * tf.exp(-self.log_deviation)
+        return -tf.reduce_sum(0.5 * tf.square(z) + self.log_deviation + _LOG_ROOT_TWO_PI, axis=-1)
+
+    def entropy(self) -> Tensor:
+        return tf.reduce_sum(self.log_deviation + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
+
+
+def squashed_sample(gaussian: Gaussian, noise: Any) -> tuple[Tensor, Tensor]:
+    """The tanh of a sample, [..., D], and its log density, [...]. Gradients flow through both."""
+    raw = gaussian.sample(noise)
+    # This is log(1 - tanh(raw) ** 2), in a form that stays finite where the tanh saturates.
+    log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
+    return tf.tanh(raw), gaussian.log_prob(raw) - tf.reduce_sum(log_slope, axis=-1)
+
+
+def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """The loss whose gradient is the score-function estimate. Both arguments have one shape."""
+    require_same_shape(log_prob=log_prob, advantage=advantage)
+    return -log_prob * tf.stop_gradient(advantage)
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
+    """PPO's loss, which gains nothing by moving a ratio more than `epsilon` away from 1."""
+    require_same_shape(ratio=ratio, advantage=advantage)
+    advantage = tf.stop_gradient(advantage)
+    clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
+    return -tf.minimum(ratio * advantage, clipped * advantage)

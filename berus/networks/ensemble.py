@@ -1,0 +1,51 @@
+"""Several networks of one shape, run as one."""
+
+import itertools
+from collections.abc import Sequence
+
+import sonnet as snt
+import tensorflow as tf
+
+from berus.networks.encoder import ObservationEncoder
+from berus.networks.q_network import dueling_values
+from berus.specs import EnvironmentSpec
+from berus.types import NestedTensor
+
+
+class StackedMLP(snt.Module):
+    """`count` independent MLPs on one input, from [B, F] to [count, B, sizes[-1]]."""
+
+    def __init__(self, count: int, sizes: Sequence[int], name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._count, self._sizes = count, tuple(sizes)
+
+    @snt.once  # type: ignore[untyped-decorator]
+    def _initialize(self, width: int) -> None:
+        self.weights, self.biases = [], []
+        for inputs, outputs in itertools.pairwise((width, *self._sizes)):
+            values = tf.random.truncated_normal([self._count, inputs, outputs], 0, inputs**-0.5)
+            self.weights.append(tf.Variable(values, name="w"))
+            self.biases.append(tf.Variable(tf.zeros([self._count, 1, outputs]), name="b"))
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        self._initialize(inputs.shape[-1])
+        x = tf.matmul(tf.expand_dims(inputs, 0), self.weights[0]) + self.biases[0]
+        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            x = tf.matmul(tf.nn.relu(x), weight) + bias
+        return x
+
+
+class QEnsemble(snt.Module):
+    """From observations to [count, B, A]. The heads share only an image's convolutions."""
+
+    def __init__(
+        self, spec: EnvironmentSpec, count: int, hidden_sizes: Sequence[int], dueling: bool = False
+    ) -> None:
+        super().__init__()
+        self._dueling = dueling
+        self._encoder = ObservationEncoder(spec.observations)
+        self._heads = StackedMLP(count, [*hidden_sizes, spec.actions.num_values + dueling])
+
+    def __call__(self, observation: NestedTensor) -> tf.Tensor:
+        outputs = self._heads(self._encoder(observation))
+        return dueling_values(outputs) if self._dueling else outputs

@@ -1,0 +1,1 @@
+"""The embedded back end: tables in this process's memory, on NumPy."""

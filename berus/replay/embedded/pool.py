@@ -1,0 +1,121 @@
+"""Where embedded tables keep their values."""
+
+from array import array as compact_list
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berus.files import Selected, numbered
+from berus.layout import ArraySpec, Layout, is_nest
+from berus.replay.embedded.selectors import cells
+from berus.replay.items import Ref
+from berus.replay.sparse import SparseRows
+from berus.types import NestedArray
+
+Rows = NDArray[np.integer[Any]]
+Reader = Callable[[Rows, int], NestedArray]
+"""Called like `ndarray.take`, with axis 0."""
+
+PADDING_ROW = 0
+_LARGE_ROW_BYTES = 1024
+_SPARE_BYTES = 128 * 1024
+
+
+class Pool:
+    """All values with the same leaves, one to a row, for every table and field that has them.
+
+    Nothing counts references. When the free rows run out, the pool asks the tables which rows
+    their items refer to and frees the rest, in a few array operations. It then keeps a small
+    share spare, so the cost of that is constant per value stored.
+    """
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        """Takes over one array per leaf. Each must own its memory and start with a row of zeros."""
+        self.arrays = list(arrays)
+        self.leaves = tuple(ArraySpec(array.shape[1:], array.dtype) for array in arrays)
+        self.free = compact_list("I")
+        self.users: list[Callable[[], Iterable[Rows]]] = []
+        self._only = arrays[0] if len(arrays) == 1 else None
+        self._times_freed = np.zeros(arrays[0].shape[0], np.uint32)
+        self._stamps = cells(self._times_freed)
+        row_bytes = Layout.of_spec(self.leaves).nbytes
+        self._spare_share = 1 / 40 if row_bytes >= _LARGE_ROW_BYTES else 1 / 20
+        self._least_spare = min(_SPARE_BYTES // max(row_bytes, 1), 4096)
+
+    @classmethod
+    def empty(cls, layout: Layout) -> "Pool":
+        def zeros(leaf: ArraySpec) -> Any:
+            sparse = SparseRows.suit(leaf)
+            return SparseRows.of_zeros(leaf) if sparse else np.zeros((1, *leaf.shape), leaf.dtype)
+
+        return cls(list(map(zeros, layout.leaves)))
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> "Pool":
+        return cls([SparseRows.load(x) if isinstance(x, Mapping) else x for x in saved.values()])
+
+    def save(self, rows: Rows) -> dict[str, Any]:
+        return numbered(
+            array.save(rows) if isinstance(array, SparseRows) else Selected(array, rows)
+            for array in self.arrays
+        )
+
+    def row_bytes(self) -> int:
+        """What a row takes as it is stored now."""
+        held = (x.held() if isinstance(x, SparseRows) else [x] for x in self.arrays)
+        return sum(array.strides[0] for arrays in held for array in arrays)
+
+    def store(self, ref: Ref) -> int:
+        """The row that holds `ref`, taking a free one if none does."""
+        if ref.home is self and self._stamps[ref.place] == ref.stamp:
+            return ref.place  # type: ignore[no-any-return]
+        row = ref.place = self.free.pop()
+        if self._only is not None:
+            self._only[row] = ref.leaves[0]
+        else:
+            for array, leaf in zip(self.arrays, ref.leaves, strict=True):
+                array[row] = leaf
+        ref.home = self
+        ref.stamp = self._stamps[row]
+        return row
+
+    def reader(self, layout: Layout, sparse: bool) -> Reader:
+        """A function from row numbers to copies of those rows, in the structure of `layout`.
+
+        With `sparse`, a leaf that is stored as `Entries` is read as such.
+        """
+        takes: list[Reader] = [
+            array.take_entries if sparse and isinstance(array, SparseRows) else array.take
+            for array in self.arrays
+        ]
+        if not is_nest(layout.spec):
+            return takes[0]
+        return lambda rows, axis: layout.unpack([take(rows, axis) for take in takes])
+
+    def in_use(self) -> NDArray[np.bool_]:
+        used = np.zeros(len(self._times_freed), bool)
+        used[PADDING_ROW] = True
+        for user in self.users:
+            for rows in user():
+                used[rows] = True
+        return used
+
+    def make_room(self, count: int) -> None:
+        """Frees the rows that no item refers to, and grows until `count` or more are free."""
+        used = self.in_use()
+        self._times_freed += ~used
+        live = int(np.count_nonzero(used))
+        wanted = live + count + max(int(live * self._spare_share), self._least_spare)
+        if wanted > len(used):
+            self._grow(wanted)
+            used = np.pad(used, (0, wanted - len(used)))
+        self.free = compact_list("I", np.flatnonzero(~used)[::-1].astype(np.uint32).tobytes())
+
+    def _grow(self, size: int) -> None:
+        for array in self.arrays:
+            # In place, so a large array is remapped, not copied. Reads copy, so it has no views.
+            array.resize((size, *array.shape[1:]), refcheck=False)
+        self._times_freed = np.pad(self._times_freed, (0, size - len(self._times_freed)))
+        self._stamps = cells(self._times_freed)

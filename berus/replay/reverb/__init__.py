@@ -1,0 +1,1 @@
+"""The Reverb back end."""

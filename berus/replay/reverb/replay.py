@@ -1,0 +1,180 @@
+"""The Reverb back end."""
+
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+
+from berus.config import Count, checked
+from berus.errors import UsageError
+from berus.files import PathLike, numbered
+from berus.machine import without_native_logs
+from berus.replay.base import Keys, Prefill, Replay, Writer, checked_prefill, checked_tables
+from berus.replay.embedded.selectors import Floats
+from berus.replay.items import ItemLayout
+from berus.replay.limiter import Limiter
+from berus.replay.memory import check_fits
+from berus.replay.reverb.connection import Connection, pause
+from berus.replay.reverb.sampler import Sampler
+from berus.replay.reverb.server import Server
+from berus.replay.reverb.writer import ReverbWriter
+from berus.replay.samples import PaddedSample, Sample
+from berus.replay.snapshot import Snapshot
+from berus.replay.table import Table
+
+
+class ReverbReplay(Replay):
+    """The tables of a Reverb server. Every read first delivers what this replay's adders hold."""
+
+    def __init__(self, server_address: str, timeout: float) -> None:
+        super().__init__(timeout)
+        self.server_address = server_address
+        self._connection = Connection(server_address, self._timeout)
+        self._writers: weakref.WeakSet[ReverbWriter] = weakref.WeakSet()
+        self._writers_lock = threading.Lock()
+        self._samplers: dict[str, Sampler] = {}
+
+    def size(self, table: str | None = None) -> int:
+        return self._limiter(self._name(table)).size
+
+    def can_insert(self, num_items: int = 1, table: str | None = None) -> bool:
+        room = self._limiter(self._name(table)).room()
+        return bool(room >= checked("num_items", num_items, Count))
+
+    def save(self, path: PathLike) -> None:
+        raise UsageError("Only the replay that started a Reverb server can save its tables.")
+
+    def close(self) -> None:
+        try:
+            self._flush()
+        finally:
+            with self._writers_lock:
+                self._writers.clear()
+            self._connection.close()
+
+    def _names(self) -> list[str]:
+        return self._connection.names()
+
+    def _writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
+        writer = ReverbWriter(
+            self._connection,
+            max_in_flight_items,
+            lambda table, layout: self._check_layout(table, layout, rows_per_item),
+        )
+        with self._writers_lock:
+            self._writers.add(writer)
+        return writer
+
+    def _check_layout(self, table: str, layout: ItemLayout, rows_per_item: int) -> None:
+        """The memory of a server elsewhere is unknown."""
+
+    def _sample(self, count: int, table: str, timeout: float) -> Sample | PaddedSample:
+        start = time.monotonic()
+        while True:
+            limiter = self._limiter(table)
+            if self._ready(count, table, limiter) and (sample := self._attempt(count, table)):
+                return sample
+            if time.monotonic() - start > timeout:
+                raise TimeoutError(limiter.why_no_batch(table, count))
+            pause(start)
+
+    def _attempt(self, count: int, table: str) -> Sample | PaddedSample | None:
+        return self._sampler(table).attempt(count)
+
+    def _sampler(self, table: str) -> Sampler:
+        return self._samplers.get(table) or self._samplers.setdefault(
+            table, Sampler(self._connection, table, self._known_layout(table))
+        )
+
+    def _can_sample(self, count: int, table: str) -> bool:
+        return self._ready(count, table, self._limiter(table))
+
+    def _ready(self, count: int, table: str, limiter: Limiter) -> bool:
+        held = len(self._samplers[table].held) if table in self._samplers else 0
+        return count <= held or limiter.can_sample(count - held)
+
+    def _mutate(self, table: str, keys: Keys, priorities: Floats, deletes: Keys) -> None:
+        self._flush()
+        updates = dict(zip(keys.tolist(), priorities.tolist(), strict=True))
+        client = self._connection.client
+        self._connection.call(lambda: client.mutate_priorities(table, updates, deletes.tolist()))
+
+    def _item_layout(self, table: str) -> ItemLayout | None:
+        return self._connection.layout(table)
+
+    def _limiter(self, table: str) -> Limiter:
+        self._flush()
+        return self._connection.limiters()[table]
+
+    def _flush(self) -> None:
+        for writer in self._live_writers():
+            writer.flush()
+
+    def _live_writers(self) -> list[ReverbWriter]:
+        with self._writers_lock:
+            return list(self._writers)
+
+
+class OwnedReverbReplay(ReverbReplay):
+    """Starts its own server, and stops it on `close`."""
+
+    def __init__(
+        self,
+        tables: Table | Iterable[Table],
+        *,
+        timeout: float,
+        prefill: Prefill | None,
+        restore: PathLike | None,
+        allow_remote: bool,
+    ) -> None:
+        self._tables = {table.name: table for table in checked_tables(tables)}
+        tables = list(self._tables.values())
+        items = checked_prefill(tables, prefill, restore)
+        saved = Snapshot({}, {}, {})
+        if restore is not None:
+            saved = Snapshot.read(restore, "reverb", tables)
+        prefilled = {name: len(table_items) for name, table_items in items.items()}
+        self._server = Server(tables, prefilled, saved.arrays.get("checkpoint", {}), allow_remote)
+        self._stop = weakref.finalize(self, self._server.stop)
+        try:
+            super().__init__(self._server.address, timeout)
+            # The server would give back look-alikes of the named tuples in a signature.
+            self._connection.signatures = {table.name: table.signature for table in tables}
+            self._connection.layouts.update({k: v for k, v in saved.layouts.items() if v})
+            for number, items_held in saved.arrays.get("held", {}).items():
+                sampler = self._sampler(saved.state["held"][int(number)])
+                sampler.held = [list(item.values()) for item in items_held.values()]
+            self._insert_all(items)
+        except BaseException:
+            self._stop()
+            raise
+
+    def save(self, path: PathLike) -> None:
+        self._connection.check_open()
+        self._flush()
+        if any(writer.in_line() for writer in self._live_writers()):
+            raise UsageError(
+                "Items are waiting in line for a full table, and Reverb cannot save those. "
+                "Sample from the table first."
+            )
+        layouts = {name: self._connection.layouts.get(name) for name in self._tables}
+        held = numbered(numbered(map(numbered, s.held)) for s in self._samplers.values())
+        with self._server.checkpoint_files() as files:
+            state, arrays = {"held": list(self._samplers)}, {"checkpoint": files, "held": held}
+            Snapshot(layouts, state, arrays).write(path, "reverb", list(self._tables.values()))
+
+    def close(self) -> None:
+        writers = self._live_writers()
+        try:
+            super().close()
+        finally:
+            for writer in writers:
+                writer.abandon()
+            self._stop()
+
+    def _check_layout(self, table: str, layout: ItemLayout, rows_per_item: int) -> None:
+        check_fits(self._tables[table], layout, rows_per_item)
+
+    def _attempt(self, count: int, table: str) -> Sample | PaddedSample | None:
+        with without_native_logs():
+            return super()._attempt(count, table)

@@ -1,0 +1,135 @@
+"""`run.json`: what produced the results in a folder, be they of bsuite or of training."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from berus.errors import UsageError
+from berus.files import Format, NewerFormat
+
+Kind = Literal["bsuite", "training"]
+
+RECORD_NAME = "run.json"
+VERSION_1 = "v1:"
+"""Starts a hash of code that a record of version 1 held. Those were computed differently."""
+
+_VERSION = 2
+_ONLY = {
+    "bsuite": ("episodes", "stop_when_solved", "sharded", "seconds"),
+    "training": (
+        *("environment", "environment_digest", "envs", "actors", "init_from", "edited_at"),
+        *("players", "player_configs", "shared_weights"),
+        *("eval_sets", "eval_episodes", "eval_episode_limit"),
+    ),
+}
+"""The fields that only one kind of run stores."""
+_HEADER = re.compile(rb'"format"\s*:\s*"berus-(bsuite|training)-run"')
+_MAX_BYTES = 16 * 2**20
+_STAND_IN = re.compile(r"'\S+ [0-9a-f]{16}'")
+"""How a config describes an object: its name and its fingerprint."""
+
+
+class DamagedRecord(UsageError):
+    """A `run.json` that berus wrote, and can no longer read."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    kind: Kind = "bsuite"
+    agent: str
+    """A built-in name, or the user's code as they named it."""
+    agent_digest: str | None = None
+    """A hash of the user's code for the agent and any players; None if all are built in."""
+    has_agent_copy: bool = False
+    """Whether berus keeps a copy of the agent's file in the folder."""
+    config: dict[str, Any]
+    """Every option of an agent definition, or the keywords given to a factory."""
+    objects: list[str] = dataclasses.field(default_factory=list)
+    """The options that JSON cannot give back, such as functions. `config` only describes them."""
+    seed: int = 0
+    replay: str = "embedded"
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    episodes: int | None = None
+    """The cap on episodes per id, if there was one."""
+    stop_when_solved: bool = False
+    sharded: bool = False
+    """Whether other folders may hold other ids of the same run."""
+    seconds: float = 0.0
+    """The time that the finished ids took, added up."""
+
+    environment: str | None = None
+    environment_digest: str | None = None
+    envs: int = 1
+    actors: int | None = None
+    players: dict[str, str] = dataclasses.field(default_factory=dict)
+    player_configs: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    shared_weights: bool = False
+    eval_sets: dict[str, list[str]] | None = None
+    """None for the default set, and if a callable was among them."""
+    eval_episodes: int | None = None
+    eval_episode_limit: int | None = None
+    init_from: str | None = None
+    edited_at: list[int] = dataclasses.field(default_factory=list)
+    """The steps from which the run went on with changed code."""
+
+    def write(self, folder: Path) -> None:
+        others = _ONLY["training" if self.kind == "bsuite" else "bsuite"]
+        content = {name: x for name, x in vars(self).items() if name not in ("kind", *others)}
+        _format(self.kind).write(folder / RECORD_NAME, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> "RunRecord | None":
+        """None if berus wrote no record there. Raises UsageError if it is damaged or too new."""
+        path = folder / RECORD_NAME
+        if (kind := kind_of(folder)) is None:
+            if path.is_file() and not _is_json(path):
+                raise UsageError(f"{path} is damaged or not berus's. Move it away, or put it back.")
+            return None
+        try:
+            content = _format(kind).read(path)
+            record = cls(kind=kind, **content)
+        except NewerFormat as error:
+            raise UsageError(str(error)) from None
+        except ValueError as error:
+            raise DamagedRecord(str(error)) from None
+        except TypeError as error:
+            raise DamagedRecord(f"{path} is damaged: {error}") from None
+        for field, wanted in ("agent", str), ("config", dict), ("seed", int), ("versions", dict):
+            if not isinstance(getattr(record, field), wanted):
+                raise DamagedRecord(f"{path} is damaged: {field} is no {wanted.__name__}.")
+        return record if "objects" in content else _from_version_1(record)
+
+
+def kind_of(folder: Path) -> Kind | None:
+    """What the folder's record says that it is, even if the rest of it is damaged."""
+    try:
+        with (folder / RECORD_NAME).open("rb") as file:
+            header = _HEADER.search(file.read(_MAX_BYTES).replace(b"\0", b""))  # As in UTF-16.
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    return None if header is None else "bsuite" if header[1] == b"bsuite" else "training"
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _format(kind: Kind) -> Format:
+    return Format(f"berus-{kind}-run", _VERSION)
+
+
+def _from_version_1(record: RunRecord) -> RunRecord:
+    return dataclasses.replace(
+        record,
+        has_agent_copy=record.kind == "bsuite" and ".py:" in record.agent,
+        agent_digest=record.agent_digest and f"{VERSION_1}{record.agent_digest}",
+        environment_digest=record.environment_digest and f"{VERSION_1}{record.environment_digest}",
+        objects=[name for name, value in record.config.items() if _STAND_IN.search(repr(value))],
+    )

@@ -1,0 +1,148 @@
+"""Gymnasium's spaces as dm_env's specs and back, with the values that they describe."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from dm_env import specs
+from gymnasium import spaces
+
+from berus.errors import UsageError
+from berus.layout import MAX_DEPTH, Layout, Mismatch, is_nest, keys_of, label, named_leaves
+from berus.types import NestedArray, NestedSpec
+
+Space = spaces.Space[Any]
+
+
+class Translation:
+    """A spec, the space that matches it, and copies of values from either form into the other."""
+
+    def __init__(self, name: str, spec: NestedSpec, space: Space) -> None:
+        self.spec, self.space = spec, space
+        self._name = name
+        nest = _as_nest(space)
+        self._spec_layout = Layout.of_spec(spec)
+        self._space_layout = Layout.of_spec(nest)
+        pairs = list(zip(named_leaves(spec), named_leaves(nest), strict=True))
+        self._to_spec = [_spec_leaf(leaf, part) for (_, leaf), (_, part) in pairs]
+        self._to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Translation, (self._name, self.spec, self.space)
+
+    @classmethod
+    def of_space(cls, name: str, space: Space) -> "Translation":
+        return cls(name, _spec_of(space, name, 0), space)
+
+    @classmethod
+    def of_spec(cls, name: str, spec: NestedSpec) -> "Translation":
+        return cls(name, spec, _space_of(spec, name, 0, choices=name == "action"))
+
+    def from_gymnasium(self, value: Any) -> NestedArray:
+        return self._convert(value, self._space_layout, self._to_spec, self._spec_layout)
+
+    def to_gymnasium(self, value: NestedArray) -> Any:
+        return self._convert(value, self._spec_layout, self._to_space, self._space_layout)
+
+    def _convert(
+        self, value: Any, source: Layout, converters: list[Callable[[Any], Any]], target: Layout
+    ) -> Any:
+        try:
+            pairs = zip(converters, source.pack(value), strict=True)
+            return target.unpack([convert(leaf) for convert, leaf in pairs])
+        except Mismatch as error:
+            raise error.within(self._name) from None
+
+
+def _spec_leaf(spec: specs.Array, space: Space) -> Callable[[Any], Any]:
+    if spec.shape:
+        return lambda array: array.astype(spec.dtype, copy=False)
+    offset, scalar = _offset(spec, space), spec.dtype.type
+    return lambda number: scalar(number - offset)
+
+
+def _space_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], Any]:
+    if not isinstance(space, spaces.Discrete):
+        return lambda value: np.asarray(value, space.dtype)
+    offset, low, high = _offset(spec, space), int(spec.minimum), int(spec.maximum)
+
+    def choice(number: int) -> int:
+        if not low <= number <= high:
+            raise Mismatch(f"is {number}; expected a whole number from {low} to {high}.", path)
+        return number + offset
+
+    return choice
+
+
+def _offset(spec: specs.Array, space: Space) -> int:
+    """A DiscreteArray counts from 0, wherever its Discrete starts."""
+    return int(space.start) - int(spec.minimum) if isinstance(space, spaces.Discrete) else 0
+
+
+def _as_nest(space: Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _as_nest(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_as_nest, space))
+    return space
+
+
+def _spec_of(space: Space, path: str, depth: int) -> NestedSpec:
+    _check_depth(path, depth)
+    if isinstance(space, spaces.Dict):
+        return {key: _spec_of(part, f"{path}[{key!r}]", depth + 1) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_spec_of(part, f"{path}[{i}]", depth + 1) for i, part in enumerate(space))
+    if isinstance(space, spaces.Discrete):
+        return specs.DiscreteArray(int(space.n), space.dtype, path)
+    if isinstance(space, spaces.Box):
+        return specs.BoundedArray(space.shape, space.dtype, space.low, space.high, path)
+    if isinstance(space, spaces.MultiDiscrete):
+        last = space.start + (space.nvec - 1)
+        return specs.BoundedArray(space.shape, space.dtype, space.start, last, path)
+    if isinstance(space, spaces.MultiBinary):
+        return specs.BoundedArray(space.shape, space.dtype, 0, 1, path)
+    kind = type(space)
+    raise UsageError(
+        f"The space of {path} is a {kind.__module__}.{kind.__name__}, which has no dm_env spec. "
+        "Wrap the environment so that it uses only Gymnasium's Box, Discrete, MultiDiscrete, "
+        "MultiBinary, Dict and Tuple."
+    )
+
+
+def _space_of(spec: NestedSpec, path: str, depth: int, choices: bool) -> Space:
+    """With `choices`, bounded integers are picked from and not measured, as actions are."""
+    _check_depth(path, depth)
+    if is_nest(spec):
+        parts = {
+            key: _space_of(spec[key], path + label(spec, key), depth + 1, choices)
+            for key in keys_of(spec)
+        }
+        return spaces.Dict(parts) if isinstance(spec, Mapping) else spaces.Tuple(parts.values())
+    if not isinstance(spec, specs.Array) or spec.dtype.kind not in "biuf":
+        raise UsageError(
+            f"The spec of {path} is {spec!r}, which has no Gymnasium space. Only specs of "
+            "booleans and real numbers have one."
+        )
+    if isinstance(spec, specs.DiscreteArray):
+        return spaces.Discrete(spec.num_values)
+    low, high = (np.full(spec.shape, bound, spec.dtype) for bound in _bounds(spec))
+    if choices and isinstance(spec, specs.BoundedArray) and spec.dtype.kind in "iu":
+        counts = high.astype(np.int64) - low.astype(np.int64) + 1
+        if spec.shape:
+            return spaces.MultiDiscrete(counts, start=low.astype(np.int64))
+        return spaces.Discrete(int(counts), start=int(low))
+    return spaces.Box(low, high, spec.shape, spec.dtype)
+
+
+def _bounds(spec: specs.Array) -> tuple[Any, Any]:
+    if isinstance(spec, specs.BoundedArray):
+        return spec.minimum, spec.maximum
+    if spec.dtype.kind in "iu":
+        return np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
+    return (0, 1) if spec.dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def _check_depth(path: str, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep.")

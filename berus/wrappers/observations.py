@@ -1,0 +1,157 @@
+"""Wrappers that rearrange observations, or add the recent past to them."""
+
+import abc
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dm_env
+import numpy as np
+import tree
+from dm_env import specs
+
+from berus.config import Count, checked
+from berus.errors import UsageError, unknown
+from berus.types import NestedArray, NestedSpec
+from berus.wrappers.base import EnvironmentWrapper
+from berus.wrappers.leaves import as_spec, leaves_for, snapshot
+
+
+class ObservationWrapper(EnvironmentWrapper):
+    """Replaces each observation with one that fits `spec`."""
+
+    def __init__(self, environment: dm_env.Environment, spec: NestedSpec) -> None:
+        super().__init__(environment)
+        self._inner_spec = environment.observation_spec()
+        self._observation_spec = spec
+
+    @abc.abstractmethod
+    def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
+        """The new observation. A FIRST timestep may come from `step` as well as from `reset`."""
+
+    def reset(self) -> dm_env.TimeStep:
+        timestep = self._environment.reset()
+        return dm_env.TimeStep(*timestep[:3], self._observe(timestep))
+
+    def step(self, action: NestedArray) -> dm_env.TimeStep:
+        timestep = self._environment.step(action)
+        return dm_env.TimeStep(*timestep[:3], self._observe(timestep))
+
+    def observation_spec(self) -> NestedSpec:
+        return self._observation_spec
+
+
+class FrameStackingWrapper(ObservationWrapper):
+    """Stacks the last `num_frames` observations along a new last axis, the newest last.
+
+    Zeros stand for the frames before an episode's start. With `flatten`, the new axis is merged
+    with the one before it.
+    """
+
+    def __init__(
+        self, environment: dm_env.Environment, num_frames: int = 4, flatten: bool = False
+    ) -> None:
+        self._num_frames: int = checked("num_frames", num_frames, Count)
+
+        def stacked(spec: specs.Array) -> specs.Array:
+            shape = (*spec.shape, self._num_frames)
+            if flatten and spec.shape:
+                shape = (*shape[:-2], shape[-2] * shape[-1])
+            return specs.Array(shape, spec.dtype, spec.name)
+
+        super().__init__(environment, tree.map_structure(stacked, environment.observation_spec()))
+        self._leaves = tree.flatten(self._observation_spec)
+        self._blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(self._inner_spec)]
+        self._frames = collections.deque([self._blank] * self._num_frames, self._num_frames)
+
+    def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
+        if timestep.first():
+            self._frames.extend([self._blank] * self._num_frames)
+        parts = zip(leaves_for(self._inner_spec, timestep.observation), self._leaves, strict=True)
+        self._frames.append([np.array(part, leaf.dtype) for part, leaf in parts])
+        stacks = [
+            np.stack(history, axis=-1).reshape(leaf.shape)
+            for leaf, *history in zip(self._leaves, *self._frames, strict=True)
+        ]
+        return tree.unflatten_as(self._observation_spec, stacks)
+
+
+class OAR(NamedTuple):
+    """An observation, with the action and the reward that came just before it."""
+
+    observation: NestedArray
+    action: NestedArray
+    reward: NestedArray
+
+
+class ObservationActionRewardWrapper(ObservationWrapper):
+    """Makes each observation an `OAR`.
+
+    At an episode's start, the action and the reward are their specs' lower bounds, or else zero.
+    """
+
+    def __init__(self, environment: dm_env.Environment) -> None:
+        observations = environment.observation_spec()
+        spec = OAR(observations, environment.action_spec(), environment.reward_spec())
+        super().__init__(environment, spec)
+        self._action: NestedArray = None
+
+    def step(self, action: NestedArray) -> dm_env.TimeStep:
+        self._action = snapshot(action)
+        return super().step(action)
+
+    def _observe(self, timestep: dm_env.TimeStep) -> OAR:
+        _, actions, rewards = self._observation_spec
+        if timestep.first():
+            return OAR(timestep.observation, *tree.map_structure(_placeholder, (actions, rewards)))
+        return OAR(
+            timestep.observation,
+            as_spec(actions, leaves_for(actions, self._action)),
+            as_spec(rewards, leaves_for(rewards, timestep.reward)),
+        )
+
+
+def _placeholder(spec: specs.Array) -> Any:
+    if not isinstance(spec, specs.BoundedArray):
+        return np.zeros(spec.shape, spec.dtype)
+    value = np.where(np.isfinite(spec.minimum), spec.minimum, np.minimum(spec.maximum, 0))
+    return np.full(spec.shape, value, spec.dtype)
+
+
+class ConcatObservationWrapper(ObservationWrapper):
+    """Joins the fields of an observation into one array, a dict's in the order of its sorted keys.
+
+    Fields that differ only in their first axis are joined along it; otherwise all are flattened.
+    With `name_filter`, only the top-level fields of those names are kept.
+    """
+
+    def __init__(
+        self, environment: dm_env.Environment, name_filter: Sequence[str] | None = None
+    ) -> None:
+        spec = environment.observation_spec()
+        names = None if name_filter is None else _present(name_filter, spec)
+        paths, leaves = zip(*tree.flatten_with_path(spec), strict=True)
+        self._kept = [at for at, path in enumerate(paths) if names is None or path[0] in names]
+        kept = [leaves[at] for at in self._kept]
+        tails = {leaf.shape[1:] for leaf in kept}
+        self._part_shape = (-1, *(tails.pop() if len(tails) == 1 else ()))
+        blank = np.concatenate([np.zeros(s.shape, s.dtype).reshape(self._part_shape) for s in kept])
+        joined = specs.Array(blank.shape, blank.dtype, "state")
+        if blank.dtype.kind == "f":
+            joined = specs.BoundedArray(blank.shape, blank.dtype, -np.inf, np.inf, "state")
+        super().__init__(environment, joined)
+
+    def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
+        leaves = leaves_for(self._inner_spec, timestep.observation)
+        parts = [np.reshape(leaves[at], self._part_shape) for at in self._kept]
+        return np.concatenate(parts, dtype=self._observation_spec.dtype, casting="unsafe")
+
+
+def _present(name_filter: Sequence[str], spec: NestedSpec) -> set[str]:
+    wanted = [name_filter] if isinstance(name_filter, str) else list(name_filter)
+    fields = list(spec) if isinstance(spec, Mapping) else getattr(spec, "_fields", [])
+    if not wanted:
+        raise UsageError("name_filter is empty. Name the fields to keep, or pass None for all.")
+    if not set(wanted) & set(fields):
+        raise unknown("observation field", str(wanted[0]), map(str, fields))
+    return set(wanted)

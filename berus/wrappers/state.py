@@ -1,0 +1,111 @@
+"""Carries the state of a chain of wrappers through a checkpoint, or over to an evaluation."""
+
+import abc
+import urllib.parse
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import dm_env
+import numpy as np
+import tree
+
+from berus.core import Saveable
+from berus.errors import UsageError
+from berus.wrappers.base import EnvironmentWrapper
+
+WrapperState = dict[str, np.ndarray[Any, Any]]
+
+_KIND = "wrapper"
+_IS_RANDOM = "is_random_stream"
+_PREFIX = "state"
+
+
+class RandomStream:
+    """Marks a wrapper whose only state is its generator's. An evaluation keeps its own."""
+
+
+class Adaptive(abc.ABC):
+    """A wrapper that learns from what passes through it, and must not during an evaluation."""
+
+    @abc.abstractmethod
+    def begin_evaluation(self) -> None: ...
+
+
+def save_wrappers(environment: dm_env.Environment) -> list[WrapperState]:
+    """The state of every `Saveable` wrapper around `environment`, outermost first."""
+    return [
+        {
+            _KIND: np.array(type(wrapper).__name__),
+            _IS_RANDOM: np.array(isinstance(wrapper, RandomStream)),
+            **{key: _array(wrapper, key, leaf) for key, leaf in _flat(wrapper.save()).items()},
+        }
+        for wrapper in saveable_wrappers(environment)
+    ]
+
+
+def restore_wrappers(
+    environment: dm_env.Environment,
+    states: Sequence[Mapping[str, Any]],
+    *,
+    evaluation: bool = False,
+) -> None:
+    """Returns the wrappers around `environment` to what `save_wrappers` gave.
+
+    With `evaluation`, observation normalisers are frozen and reward normalisers pass rewards on
+    unchanged. Wrappers that only draw random numbers are then left alone, and need not match.
+    """
+    wrappers = list(saveable_wrappers(environment))
+    if evaluation:
+        wrappers = [wrapper for wrapper in wrappers if not isinstance(wrapper, RandomStream)]
+        states = [state for state in states if not state.get(_IS_RANDOM)]
+    present = [type(wrapper).__name__ for wrapper in wrappers]
+    saved = [str(state.get(_KIND, "an unknown wrapper")) for state in states]
+    if present != saved:
+        raise UsageError(
+            f"The saved wrappers are {', '.join(saved) or 'none'}, but this environment has "
+            f"{', '.join(present) or 'none'}. Wrap it as it was wrapped when they were saved."
+        )
+    for wrapper, state in list(zip(wrappers, map(_nested, wrappers, states), strict=True)):
+        wrapper.restore(state)
+        if evaluation and isinstance(wrapper, Adaptive):
+            wrapper.begin_evaluation()
+
+
+def saveable_wrappers(environment: dm_env.Environment) -> Iterator[Saveable[Any]]:
+    while isinstance(environment, EnvironmentWrapper):
+        if isinstance(environment, Saveable):
+            yield environment
+        environment = environment.environment
+
+
+def _flat(state: Any) -> dict[str, Any]:
+    def key(path: Sequence[Any]) -> str:
+        parts = (urllib.parse.quote(str(part), safe="").replace(".", "%2E") for part in path)
+        return ".".join([_PREFIX, *parts])
+
+    return {key(path): leaf for path, leaf in tree.flatten_with_path(state)}
+
+
+def _array(wrapper: object, key: str, leaf: Any) -> np.ndarray[Any, Any]:
+    array = np.array(leaf)
+    if array.dtype.hasobject:
+        raise UsageError(
+            f"{type(wrapper).__name__}.save() has a {type(leaf).__name__} at {key}. It must "
+            "return a nest of arrays, text and numbers of up to 64 bits."
+        )
+    return array
+
+
+def _nested(wrapper: Saveable[Any], state: Mapping[str, Any]) -> Any:
+    """A flat state in the structure that the wrapper's own `save` has."""
+    current = wrapper.save()
+    leaves = _flat(current)
+    if odd := leaves.keys() ^ (state.keys() - {_KIND, _IS_RANDOM}):
+        field = urllib.parse.unquote(min(odd))
+        raise UsageError(
+            f"The saved state of {type(wrapper).__name__} does not fit this environment: only one "
+            f"of them has {field}. Use an environment with the same specs and wrappers."
+        )
+    arrays = [(np.array(state[key]), type(leaf)) for key, leaf in leaves.items()]
+    plain = (bool, int, float, str, bytes)
+    return tree.unflatten_as(current, [a.item() if kind in plain else a for a, kind in arrays])

@@ -18,12 +18,12 @@ import berus
 WITHOUT: dict[str, dict[str, Any]] = {
     "nothing": {},
     "soft bootstrap": {"softness": 0},
-    "sines": {"frequencies": ()},
+    "Fourier features": {"frequencies": ()},
     "reward model": {"reward_model": False},
     "priorities": {"priority_exponent": 0},
     "signs": {"signs": False},
     "memory": {"memory_size": 0},
-    "map": {"map_capacity": 0},
+    "visit map": {"map_capacity": 0},
 }
 
 

@@ -99,7 +99,7 @@ losses.huber(losses.value, self._hook())
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_class_is_exported_and_as_the_registry_says(name):
     entry = BUILT_IN[name]
-    kind = getattr(berus.agents, entry.place.partition(":")[2])
+    kind = getattr(berus.agents, entry.location.partition(":")[2])
     assert kind.__name__ in berus.agents.__all__
     if name != "random":
         assert kind.Config.__name__ in berus.agents.__all__
@@ -110,7 +110,7 @@ def test_a_built_in_class_is_exported_and_as_the_registry_says(name):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_class_overrides_no_private_method(name):
-    kind = getattr(berus.agents, BUILT_IN[name].place.partition(":")[2])
+    kind = getattr(berus.agents, BUILT_IN[name].location.partition(":")[2])
     hooks = [
         f"{owner.__name__}.{method}"
         for owner in kind.__mro__

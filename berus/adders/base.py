@@ -75,7 +75,7 @@ class BaseAdder(Adder):
         self._priority_fns = _checked_priority_fns(
             self._destination.default_priority_fns if priority_fns is None else priority_fns
         )
-        self._writer = self._destination._writer(
+        self._writer = self._destination.make_writer(
             max_in_flight_items=_MAX_IN_FLIGHT_ITEMS if in_flight is None else max(in_flight, 1),
             rows_per_item=self._rows_per_item(),
         )
@@ -140,8 +140,8 @@ class BaseAdder(Adder):
         try:
             entries = []
             for item in self.items(window):
-                for table, rate in self._priority_fns.items():
-                    priority = 1.0 if rate is None else check_priority(rate(resolve(item)), table)
+                for table, fn in self._priority_fns.items():
+                    priority = 1.0 if fn is None else check_priority(fn(resolve(item)), table)
                     entries.append((table, priority, item))
             if entries:
                 self._writer.write(entries)

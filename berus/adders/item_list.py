@@ -26,7 +26,7 @@ class ItemList(list[Any], Destination):
         self.clear()
         return items
 
-    def _writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
+    def make_writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
         return _ListWriter(self)
 
 

@@ -168,16 +168,16 @@ class SequenceAdder(_RowAdder):
 
     def items(self, window: Window) -> Iterator[Any]:
         length, total = self._length, self._rows_before + window.count
-        if not (window.last or self._due(total)):
+        if not (window.last or self._should_write(total)):
             return
         rows = self._carried + self._rows(window)
-        if self._due(total):
+        if self._should_write(total):
             yield self._item((rows[:-1] if window.last else rows)[-length:])
         if not window.last:
             return
         total += 1
         end = self._end_of_episode_behavior
-        if self._due(total) or (end is EndBehavior.WRITE and total >= length):
+        if self._should_write(total) or (end is EndBehavior.WRITE and total >= length):
             yield self._item(rows[-length:])
         elif end in (EndBehavior.ZERO_PAD, EndBehavior.TRUNCATE):
             missing = length - total if total < length else (length - total) % self._period
@@ -192,10 +192,11 @@ class SequenceAdder(_RowAdder):
     def _still_carried(self) -> tuple[list[MaskedStep], int]:
         """The carried rows wait for the next episode, unless an item of this one has taken them."""
         before = self._rows_before
-        taken = any(map(self._due, range(before + 1, before + self._count + 1)))
+        taken = any(map(self._should_write, range(before + 1, before + self._count + 1)))
         return ([], 0) if taken else (self._carried, before)
 
-    def _save_carried(self) -> dict[str, Any]:
+    def save(self) -> dict[str, Any]:
+        """With `CONTINUE`, the rows of finished episodes that a later item will start with."""
         rows, count = self._still_carried()
         return (
             {"rows": [[tree.flatten(r.value) for r in row] for row in rows], "count": count}
@@ -203,8 +204,8 @@ class SequenceAdder(_RowAdder):
             else {}
         )
 
-    def _restore_carried(self, saved: Mapping[str, Any]) -> None:
-        """The table must have a signature."""
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Takes back what `save` gave. The table must have a signature."""
         if saved:
             specs = self._declared_inputs()
             layouts = {name: Layout.of_spec(spec) for name, spec in specs.items()}
@@ -213,7 +214,7 @@ class SequenceAdder(_RowAdder):
             self._carried = [MaskedStep(*map(Ref, order, row)) for row in saved["rows"]]
             self._rows_before = saved["count"]
 
-    def _due(self, rows: int) -> bool:
+    def _should_write(self, rows: int) -> bool:
         return rows >= self._length and (rows - self._length) % self._period == 0
 
     def _episode_ended(self, window: Window) -> None:

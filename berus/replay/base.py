@@ -14,9 +14,8 @@ from berus.errors import UsageError, unknown
 from berus.files import PathLike
 from berus.machine import silence_tensorflow
 from berus.replay.items import ItemLayout
-from berus.replay.memory import check_fits
 from berus.replay.samples import PaddedSample, Sample
-from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table, check_priority
+from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table, check_fits, check_priority
 from berus.types import NestedSpec
 
 DEFAULT_TIMEOUT = 10.0
@@ -29,6 +28,7 @@ PriorityFns = Mapping[str, Callable[[Any], float] | None]
 
 Prefill = Mapping[str, Iterable[Any]] | Iterable[Any]
 Keys = NDArray[np.uint64]
+Floats = NDArray[np.float64]
 _NO_KEYS = np.zeros(0, np.uint64)
 ReplayT = TypeVar("ReplayT", bound="Replay")
 
@@ -44,7 +44,7 @@ class Writer(abc.ABC):
     def write(self, entries: Sequence[Entry]) -> None:
         """Accepts all of `entries`, or raises and accepts none.
 
-        Each table must have room for one item. Further ones wait in line until sampling makes
+        Each table must have room for one item. Further ones stay pending until sampling makes
         room, so that the last step of an episode, which makes several items, cannot get stuck.
         """
 
@@ -52,7 +52,7 @@ class Writer(abc.ABC):
         self.flush()
 
     def flush(self) -> None:  # noqa: B027
-        """Returns once every accepted item is in its table or waiting in line."""
+        """Returns once every accepted item is in its table or pending for lack of room."""
 
 
 class Destination(abc.ABC):
@@ -62,7 +62,7 @@ class Destination(abc.ABC):
     """For an adder that is given none."""
 
     @abc.abstractmethod
-    def _writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
+    def make_writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
         """A writer for an adder whose items each hold `rows_per_item` rows not shared before."""
 
 
@@ -72,8 +72,8 @@ class WithPriorities(Destination):
     def __init__(self, replay: "Replay", priority_fns: PriorityFns | None) -> None:
         self._replay, self.default_priority_fns = replay, priority_fns
 
-    def _writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
-        return self._replay._writer(
+    def make_writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
+        return self._replay.make_writer(
             max_in_flight_items=max_in_flight_items, rows_per_item=rows_per_item
         )
 
@@ -157,9 +157,7 @@ class Replay(Destination):
     def _can_sample(self, count: int, table: str) -> bool: ...
 
     @abc.abstractmethod
-    def _mutate(
-        self, table: str, keys: Keys, priorities: NDArray[np.float64], deletes: Keys
-    ) -> None: ...
+    def _mutate(self, table: str, keys: Keys, priorities: Floats, deletes: Keys) -> None: ...
 
     @abc.abstractmethod
     def _item_layout(self, table: str) -> ItemLayout | None: ...
@@ -167,12 +165,12 @@ class Replay(Destination):
     @abc.abstractmethod
     def _names(self) -> Collection[str]: ...
 
-    def _sample_sparse(self, count: int, table: str) -> Any:
-        """A sample in which any leaf that is stored sparse is left as `Entries`."""
+    def sample_sparse(self, count: int, table: str) -> Any:
+        """For the built-in learner: a sample whose sparse leaves are left as `SparseArray`s."""
         return self._sample(count, table, self._timeout)
 
-    def _sparse_share(self, table: str) -> float:
-        """The size of such a sample, as a share of a plain one. The table must have an item."""
+    def sparse_share(self, table: str) -> float:
+        """The size of a sparse sample over that of a plain one. The table must have an item."""
         return 1.0
 
     def _name(self, table: str | None) -> str:
@@ -202,7 +200,7 @@ class Replay(Destination):
         self._mutate(table, keys, priorities, _keys(deletes))
 
     def _insert_all(self, items: Mapping[str, Sequence[Any]]) -> None:
-        writer = self._writer(max_in_flight_items=32, rows_per_item=1)
+        writer = self.make_writer(max_in_flight_items=32, rows_per_item=1)
         for table, table_items in items.items():
             for item in table_items:
                 writer.write([(table, 1.0, item)])

@@ -24,18 +24,18 @@ from berus.types import NestedArray, NestedSpec
 class Ref:
     """A checked copy of one value. However many items refer to it, a table stores it once."""
 
-    __slots__ = ("converted", "home", "layout", "leaves", "place", "stamp")
+    __slots__ = ("converted", "generation", "layout", "leaves", "location", "owner")
 
-    # Where a back end stored the value, and its proof that the value is still there.
-    home: object
-    place: Any
-    stamp: int
+    # Who stored the value, and where. The generation tells whether that row has been reused since.
+    owner: object
+    location: Any
+    generation: int
     converted: "Ref"
 
     def __init__(self, layout: Layout, leaves: Leaves) -> None:
         self.layout = layout
         self.leaves = leaves
-        self.home = None
+        self.owner = None
 
     @property
     def value(self) -> NestedArray:
@@ -72,7 +72,7 @@ class Stack:
 
 
 def resolve(item: Any) -> NestedArray:
-    """`item` with a value in place of each reference."""
+    """`item` with a value in location of each reference."""
     if type(item) in (Ref, Stack):
         return item.value
     if is_nest(item):

@@ -1,4 +1,4 @@
-"""Rows that are mostly zeros, kept as the places and values of their other numbers."""
+"""Rows that are mostly zeros, stored as the indices and values of their nonzero entries."""
 
 import dataclasses
 import math
@@ -19,60 +19,67 @@ _MOST_ENTRIES = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class Entries:
-    """Stands for an array of shape [..., *row_shape]. Spare entries have the value 0."""
+class SparseArray:
+    """An array of shape [..., *row_shape], with the same number of entries in every row.
 
-    places: Any
+    A row with fewer nonzero values is padded with entries whose value is 0.
+    """
+
+    indices: Any
     """[..., width]: where each value lies in its flattened row."""
     values: Any
     row_shape: tuple[int, ...]
 
     def dense(self) -> Any:
-        leading = self.places.shape[:-1]
+        leading = self.indices.shape[:-1]
         array = np.zeros((*leading, *self.row_shape), self.values.dtype)
         starts = np.arange(0, array.size, math.prod(self.row_shape)).reshape(*leading, 1)
-        # A row's spare entries come last. Put first, they are overwritten by any real one.
-        array.put((starts + self.places)[..., ::-1], self.values[..., ::-1])
+        # A row's padding comes last. Written first, it cannot overwrite a real entry.
+        array.put((starts + self.indices)[..., ::-1], self.values[..., ::-1])
         return array
 
 
 class SparseRows:
-    """What a pool needs of an array. It keeps `Entries` until a row has too many.
+    """Takes the place of an array in a pool. It is sparse until a row has too many entries.
 
     The choice rests on the data alone, and every bit comes back as it went in.
     """
 
-    def __init__(self, entries: Entries) -> None:
-        self.entries: Entries | None = entries
+    def __init__(self, entries: SparseArray) -> None:
+        self.entries: SparseArray | None = entries
         self._array: Any = None
         self._row_shape, self.dtype = entries.row_shape, entries.values.dtype
         self._bits = np.dtype(f"u{self.dtype.itemsize}")  # As bits, -0.0 is not zero.
 
     @staticmethod
-    def suit(leaf: ArraySpec) -> bool:
+    def suits(leaf: ArraySpec) -> bool:
         return math.prod(leaf.shape) >= LEAST_SIZE and leaf.dtype.itemsize <= 8
 
     @classmethod
     def of_zeros(cls, leaf: ArraySpec) -> "SparseRows":
         """One row."""
-        return cls(Entries(np.zeros((1, 1), np.int32), np.zeros((1, 1), leaf.dtype), leaf.shape))
+        return cls(
+            SparseArray(np.zeros((1, 1), np.int32), np.zeros((1, 1), leaf.dtype), leaf.shape)
+        )
 
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> "SparseRows":
-        return cls(Entries(saved["places"], saved["values"], tuple(saved["shape"].tolist())))
+        return cls(SparseArray(saved["places"], saved["values"], tuple(saved["shape"].tolist())))
 
     def save(self, rows: Any) -> Any:
         if (entries := self.entries) is None:
             return Selected(self._array, rows)
-        places, values = Selected(entries.places, rows), Selected(entries.values, rows)
-        return {"places": places, "values": values, "shape": np.array(self._row_shape)}
+        indices, values = Selected(entries.indices, rows), Selected(entries.values, rows)
+        return {"places": indices, "values": values, "shape": np.array(self._row_shape)}
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.held()[0]), *self._row_shape
+        return len(self.storage()[0]), *self._row_shape
 
-    def held(self) -> list[Any]:
-        return [self._array] if self.entries is None else [self.entries.places, self.entries.values]
+    def storage(self) -> list[Any]:
+        return (
+            [self._array] if self.entries is None else [self.entries.indices, self.entries.values]
+        )
 
     def __setitem__(self, row: int, value: Any) -> None:
         if (entries := self.entries) is None:
@@ -81,37 +88,37 @@ class SparseRows:
         flat = np.asarray(value, self.dtype).ravel()
         bits = flat.view(self._bits)
         # NumPy finds flags far faster than numbers, which pays for the comparison in a long row.
-        places = (bits if len(bits) < 512 else bits != 0).nonzero()[0]
-        count, width = len(places), entries.places.shape[1]
+        indices = (bits if len(bits) < 512 else bits != 0).nonzero()[0]
+        count, width = len(indices), entries.indices.shape[1]
         if count == width:
-            entries.places[row], entries.values[row] = places, flat[places]
+            entries.indices[row], entries.values[row] = indices, flat[indices]
         elif count < width:
-            entries.places[row, :count], entries.values[row, :count] = places, flat[places]
-            entries.values[row, count:] = entries.places[row, count:] = 0
+            entries.indices[row, :count], entries.values[row, :count] = indices, flat[indices]
+            entries.values[row, count:] = entries.indices[row, count:] = 0
         else:
             self._widen(entries, count)
             self[row] = value
 
     def take(self, rows: Any, axis: int) -> Any:
-        taken = self.take_entries(rows, axis)
-        return taken.dense() if isinstance(taken, Entries) else taken
+        taken = self.take_sparse(rows, axis)
+        return taken.dense() if isinstance(taken, SparseArray) else taken
 
-    def take_entries(self, rows: Any, axis: int) -> Any:
-        """`Entries` if the rows are sparse, and else an array."""
+    def take_sparse(self, rows: Any, axis: int) -> Any:
+        """A `SparseArray` if the rows are sparse, and else an array."""
         if (entries := self.entries) is None:
             return self._array.take(rows, axis)
-        places, values = entries.places.take(rows, axis), entries.values.take(rows, axis)
-        return Entries(places, values, self._row_shape)
+        indices, values = entries.indices.take(rows, axis), entries.values.take(rows, axis)
+        return SparseArray(indices, values, self._row_shape)
 
     def resize(self, shape: tuple[int, ...], refcheck: bool) -> None:
-        for array in self.held():
+        for array in self.storage():
             array.resize((shape[0], *array.shape[1:]), refcheck=refcheck)
 
-    def _widen(self, entries: Entries, count: int) -> None:
+    def _widen(self, entries: SparseArray, count: int) -> None:
         """Widths are powers of two, since a learner compiles anew for each."""
         if count > min(math.prod(self._row_shape) // _LEAST_SAVING, _MOST_ENTRIES):
             self._array, self.entries = entries.dense(), None
             return
-        padding = (0, 0), (0, (1 << (count - 1).bit_length()) - entries.places.shape[1])
-        places, values = np.pad(entries.places, padding), np.pad(entries.values, padding)
-        self.entries = Entries(places, values, self._row_shape)
+        padding = (0, 0), (0, (1 << (count - 1).bit_length()) - entries.indices.shape[1])
+        indices, values = np.pad(entries.indices, padding), np.pad(entries.values, padding)
+        self.entries = SparseArray(indices, values, self._row_shape)

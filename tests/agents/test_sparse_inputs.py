@@ -10,7 +10,7 @@ import berus
 from berus import specs
 from berus.agents import DQN, make_agent
 from berus.agents.runtime.optimizers import optimizer_step
-from berus.replay.sparse import Entries
+from berus.replay.sparse import SparseArray
 
 CONFIG = {"min_replay_size": 1, "fused_updates": 3, "batch_size": 8, "updates_per_step": 1e-3}
 
@@ -76,9 +76,9 @@ def test_the_first_layer_gathers_and_learns_the_same(kind, dtype, config, gather
     sparse, dense = filled(kind, dtype, **config), filled(kind, dtype, **config)
     before = [v.numpy() for v in dense.definition.network.variables]
     data, weights, _ = sparse._buffer.sample()
-    assert data[0].places.shape == (3, 8, 4)
+    assert data[0].indices.shape == (3, 8, 4)
     sparse._learner.learn(data, weights)
-    dense._learner.learn([x.dense() if isinstance(x, Entries) else x for x in data], weights)
+    dense._learner.learn([x.dense() if isinstance(x, SparseArray) else x for x in data], weights)
     variables = (agent.definition.network.variables for agent in (sparse, dense))
     for ours, expected, old in zip(*variables, before, strict=True):
         assert np.abs(expected - old).max() > 1e-3
@@ -89,11 +89,11 @@ def test_the_first_layer_gathers_and_learns_the_same(kind, dtype, config, gather
 def test_without_the_private_call_it_learns_densely(monkeypatch):
     sparse, dense = filled("dqn"), filled("dqn")
     data, weights, _ = sparse._buffer.sample()
-    assert isinstance(data[0], Entries)
+    assert isinstance(data[0], SparseArray)
     monkeypatch.delattr(tf.Operation, "_update_input")
     before = dense.definition.network.variables[0].numpy()
     sparse._learner.learn(data, weights)
-    dense._learner.learn([x.dense() if isinstance(x, Entries) else x for x in data], weights)
+    dense._learner.learn([x.dense() if isinstance(x, SparseArray) else x for x in data], weights)
     ours, expected = (agent.definition.network.variables for agent in (sparse, dense))
     assert np.abs(expected[0] - before).max() > 1e-3
     for pair in zip(ours, expected, strict=True):

@@ -69,7 +69,7 @@ def test_a_queue_gives_each_item_once_and_holds_the_adder_back(make, feeder):
     assert replay.size() == 0
 
 
-def test_an_episodes_last_items_wait_in_line(make, play):
+def test_an_episodes_last_items_stay_pending(make, play):
     replay = make(Table.queue(max_size=2), timeout=SHORT)
     adder = adders.MonteCarloAdder(replay, 1.0)
     play(adder, 0, 5)

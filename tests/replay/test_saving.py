@@ -108,7 +108,7 @@ def test_classes_that_cannot_be_imported_come_from_the_signature_or_get_a_stand_
     assert type(values[2]) is first
 
 
-def test_items_in_line(make, backend, play, path):
+def test_pending_inserts(make, backend, play, path):
     class Suffixes(adders.BaseAdder):
         def items(self, window):
             steps = list(window.steps) if window.last else []
@@ -118,7 +118,7 @@ def test_items_in_line(make, backend, play, path):
     adder = Suffixes(replay, None)
     play(adder, 0, 4)
     if backend == "reverb":
-        with pytest.raises(UsageError, match="waiting in line"):
+        with pytest.raises(UsageError, match="full table are pending"):
             replay.save(path)
         assert not path.exists()
     else:
@@ -211,4 +211,4 @@ def test_a_file_of_format_version_1_opens_whole():
     _, data, mask = replay.sample(2, "episodes")
     assert data.observation["position"].tolist() == [[10, 11, 0], [20, 21, 22]]
     assert mask.tolist() == [[True, True, False], [True, True, True]]
-    assert replay.sample(1, "episodes").data.action.tolist() == [[31, 0]]  # It was in line.
+    assert replay.sample(1, "episodes").data.action.tolist() == [[31, 0]]  # It was pending.

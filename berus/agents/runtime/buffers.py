@@ -1,4 +1,7 @@
-"""What holds a running agent's experience, and says when to learn from it: one class a kind."""
+"""Buffers hold a running agent's experience, and say when to learn from it.
+
+There is one for each kind of experience: `Replayed`, `Queued` and `Rollouts`.
+"""
 
 import abc
 import fractions
@@ -24,7 +27,7 @@ from berus.agents.experience import (
 from berus.layout import ArraySpec, Layout, array_specs
 from berus.replay import Replay, Table
 from berus.replay.base import PriorityFns, WithPriorities
-from berus.replay.sparse import Entries
+from berus.replay.sparse import SparseArray
 from berus.types import NestedArray, NestedSpec
 
 ReplayFactory: TypeAlias = Callable[[Sequence[Table]], Replay]
@@ -43,7 +46,7 @@ class Batches(NamedTuple):
     """The input of one compiled call: k batches."""
 
     data: Sequence[Any]
-    """The leaves of the buffer's `signature`, each [k, ...]: arrays, or sparse `Entries`."""
+    """The leaves of the buffer's `signature`, each [k, ...]: arrays, or sparse `SparseArray`."""
     weights: Any = None
     """Importance weights, [k, B]."""
     keys: Any = None
@@ -82,13 +85,13 @@ class Buffer(abc.ABC):
 
     def save(self) -> dict[str, Any]:
         """The counts, and the rows that wait for an item. The tables go to a file of their own."""
-        carried = [adder._save_carried() for adder in self._sequence_adders()]
+        carried = [adder.save() for adder in self._sequence_adders()]
         return {"carried": carried} if any(carried) else {}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Takes back what `save` gave."""
         for adder, carried in zip(self._sequence_adders(), state.get("carried", ()), strict=False):
-            adder._restore_carried(carried)
+            adder.restore(carried)
 
     def _sequence_adders(self) -> list[SequenceAdder]:
         return [adder for adder in self._adders if isinstance(adder, SequenceAdder)]
@@ -161,7 +164,7 @@ class ReplayBuffer(Buffer):
         config = self._config
         calls = self._calls_at_once()
         shape = (calls * self.fused, config.batch_size)
-        info, data = self.replay._sample_sparse(math.prod(shape), self._table)
+        info, data = self.replay.sample_sparse(math.prod(shape), self._table)
         self.calls += calls
         weights = None
         if config.priority_exponent:
@@ -180,7 +183,7 @@ class ReplayBuffer(Buffer):
         most = self._config.fused_updates // self.fused
         if most == 1:
             return 1
-        call_bytes = self.fused * self._batch_bytes * self.replay._sparse_share(self._table)
+        call_bytes = self.fused * self._batch_bytes * self.replay.sparse_share(self._table)
         return max(1, min(most, int(_FUSED_BYTES // call_bytes)))
 
     def _priority_function(self, plan: Replayed) -> Callable[[Any], float]:
@@ -188,10 +191,10 @@ class ReplayBuffer(Buffer):
             return lambda _: self.highest_priority
         from berus.agents.runtime.jit import for_one_item
 
-        rate = for_one_item(plan.priorities, self.signature)
+        priority_fn = for_one_item(plan.priorities, self.signature)
 
         def first_priority(item: Any) -> float:
-            if not math.isfinite(priority := float(rate(item))):
+            if not math.isfinite(priority := float(priority_fn(item))):
                 raise FloatingPointError(f"The priority of a new item became {priority}.")
             return max(priority, _LEAST_PRIORITY)
 
@@ -232,8 +235,8 @@ class RolloutBuffer(Buffer):
         self._ends_with_episode = plan.config.learn_at_episode_end and count == 1
         self._episode_ended = False
         self._usual_length: int | None = None
-        """The first length that fell between two of `_lengths`. It gets a program of its own and
-        no padding, since in many tasks every episode has that length."""
+        """In many tasks all episodes have one length. So the first length that is not among
+        `_lengths` is compiled as it is, and rollouts of that length need no padding."""
         self._tables = dict(sorted(plan.tables.items()))
         row = array_specs((*spec, spec.observations, _FLAG, _FLAG, plan.extras_spec, _FLAG))
         self.signature = Rollout._make([*row, {n: t.signature for n, t in self._tables.items()}])
@@ -306,9 +309,9 @@ def _batch_bytes(plan: Replayed) -> int:
 
 
 def _in_batches(leaf: Any, shape: tuple[int, int]) -> Any:
-    if isinstance(leaf, Entries):
-        places, values = _in_batches(leaf.places, shape), _in_batches(leaf.values, shape)
-        return Entries(places, values, leaf.row_shape)
+    if isinstance(leaf, SparseArray):
+        indices, values = _in_batches(leaf.indices, shape), _in_batches(leaf.values, shape)
+        return SparseArray(indices, values, leaf.row_shape)
     return leaf.reshape(*shape, *leaf.shape[1:])
 
 

@@ -51,8 +51,8 @@ def nodes_of(graph_def: Any) -> list[Node]:
         )
 
         def tensor(source: str) -> str:
-            node, *place = source.split(":")  # In a function, a tensor is "node:output:index".
-            return f"{name}>{node}:{place[-1]}" if place else arguments[node]
+            node, *output = source.split(":")  # In a function, a tensor is "node:output:index".
+            return f"{name}>{node}:{output[-1]}" if output else arguments[node]
 
         yield from expanded(function.node_def, f"{name}>", tensor)
         if results := [tensor(function.ret[result.name]) for result in signature.output_arg]:

@@ -63,19 +63,19 @@ class _Bundles:
     def __init__(self, values: Sequence[Any], largest: float) -> None:
         members: dict[Any, list[int]] = {}
         sizes = [math.prod(value.shape) for value in values]
-        self._places = []
+        self._slices = []
         for index, (value, size) in enumerate(zip(values, sizes, strict=True)):
             key = value.dtype.name if size <= largest else index
             start = sum(sizes[earlier] for earlier in members.setdefault(key, []))
             members[key].append(index)
-            self._places.append(([*members].index(key), start, start + size, tuple(value.shape)))
+            self._slices.append(([*members].index(key), start, start + size, tuple(value.shape)))
         self._members = list(members.values())
 
     def join(self, values: Sequence[Any], join: Callable[[list[Any]], Any]) -> list[Any]:
         return [join([values[index] for index in members]) for members in self._members]
 
     def split(self, bundles: Sequence[Any], reshape: Callable[..., Any]) -> list[Any]:
-        return [reshape(bundles[n][start:end], shape) for n, start, end, shape in self._places]
+        return [reshape(bundles[n][start:end], shape) for n, start, end, shape in self._slices]
 
 
 def _join_arrays(arrays: list[Any]) -> Any:

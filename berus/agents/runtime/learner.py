@@ -78,24 +78,24 @@ class CompiledLearner:
 
     def learn_from(self, buffer: Buffer) -> Progress:
         """Makes one call's worth of updates. `published` is empty if it has to be read anew."""
-        apart = [(n, update) for n, update in self._numbered_updates() if update.batch_size]
-        before = self.updates_done if apart else 0
+        own_batch = [(n, update) for n, update in self._numbered_updates() if update.batch_size]
+        before = self.updates_done if own_batch else 0
         batches = buffer.sample()
         try:
             progress = self.learn(batches.data, batches.weights)
         except FloatingPointError:
-            self._blame_experience(batches.data)
+            self._check_batch_is_finite(batches.data)
             raise
         buffer.reprioritize(batches, progress.priorities)
-        for number, update in apart:
+        for number, update in own_batch:
             if self.updates_done // update.period > before // update.period:
-                self._update_apart(number, update, buffer)
+                self._update_on_own_batch(number, update, buffer)
                 progress = progress._replace(published=())
         return progress
 
     def learn(self, leaves: Sequence[Any], weights: Any = None) -> Progress:
         """Learns from k batches in turn. Every array is [k, ...]. New shapes are compiled anew."""
-        arrays, row_shapes = sparse_matmul.take_apart(leaves)
+        arrays, row_shapes = sparse_matmul.flatten(leaves)
         key, weighted = tuple(array.shape for array in arrays), weights is not None
         run = functools.partial(self._run, row_shapes, weighted)
         return self._checked(self._call(key, run, [*arrays, weights] if weighted else arrays))
@@ -154,8 +154,8 @@ class CompiledLearner:
             gradients, _ = tf.clip_by_global_norm(gradients, objective.max_gradient_norm, length)
         optimizer_step(objective.optimizer, gradients, objective.variables)
 
-    def _blame_experience(self, leaves: Sequence[Any]) -> None:
-        """Such a number can have come in with a stored table, and no learning rate would help."""
+    def _check_batch_is_finite(self, leaves: Sequence[Any]) -> None:
+        """A stored table can hold NaN. The error then says so, since no learning rate helps."""
         batch = self._unpack([getattr(leaf, "values", leaf) for leaf in leaves])
         for path, leaf in named_leaves(batch, "item"):
             if not path.startswith("item.extras") and not is_finite(leaf):
@@ -187,12 +187,12 @@ class CompiledLearner:
             self._compiled[key] = Compiled(function, self._seeds)
         return self._compiled[key](arrays)
 
-    def _update_apart(self, number: int, update: Update, buffer: Buffer) -> None:
+    def _update_on_own_batch(self, number: int, update: Update, buffer: Buffer) -> None:
         if not isinstance(buffer, ReplayBuffer):
             raise ValueError("An Update with a batch_size needs Replayed experience.")
 
         def run(*tensors: Tensor) -> list[Tensor]:
-            update.apply(self._unpack(tensors), self._stream(number))
+            update.apply(self._unpack(tensors), self._seed_for(number))
             return [tf.zeros([])]  # The memory of a function without outputs cannot be freed.
 
         self._call(number, run, tree.flatten(buffer.replay.sample(update.batch_size or 1).data))
@@ -214,13 +214,13 @@ class CompiledLearner:
     def _compute(self, *tensors: Tensor) -> list[Tensor]:
         self._count.assign_add(1)
         batch = self._unpack([tensor[0] for tensor in tensors])
-        if (minibatches := self._definition.prepare(batch, self._stream(0))) is not None:
+        if (minibatches := self._definition.prepare(batch, self._seed_for(0))) is not None:
             if tree.flatten(minibatches)[0].shape[0] != 1:
                 raise UsageError("An agent that sends gradients makes one update of each rollout.")
             batch = tree.map_structure(lambda x: x[0], minibatches)
         metrics, gradients = dict[str, Tensor](), []
         for number, objective in enumerate(self.objectives, 1):
-            own, loss = self.gradients(objective, batch, self._stream(number))
+            own, loss = self.gradients(objective, batch, self._seed_for(number))
             metrics |= {objective.name: loss.value, **loss.metrics}
             gradients += own
         return self._outputs(metrics, ()) + gradients
@@ -232,11 +232,11 @@ class CompiledLearner:
             own = [next(remaining) for _ in objective.variables]
             self._every(objective.period, self.apply, objective, own)
         for number, update in self._numbered_updates():
-            self._every(update.period, update.apply, None, self._stream(number))
+            self._every(update.period, update.apply, None, self._seed_for(number))
         return self._outputs({}, self._published)
 
     def _use_batch(self, batch: NestedTensor, weights: Tensor) -> Progress:
-        minibatches = self._definition.prepare(batch, self._stream(0))
+        minibatches = self._definition.prepare(batch, self._seed_for(0))
         if minibatches is None:
             progress = self._update(batch, weights)
         elif weights is not None:
@@ -244,20 +244,20 @@ class CompiledLearner:
         else:
             metrics = _for_each(minibatches, lambda x: self._update(x, None)).metrics
             progress = Progress(metrics, None)
-        self._definition.finish(batch, -self._stream(0))
+        self._definition.finish(batch, -self._seed_for(0))
         return progress
 
     def _update(self, batch: NestedTensor, weights: Tensor) -> Progress:
         self._count.assign_add(1)
         metrics, priorities = {}, None
         for number, objective in enumerate(self.objectives, 1):
-            loss = self._minimize(objective, batch, self._stream(number), weights)
+            loss = self._minimize(objective, batch, self._seed_for(number), weights)
             metrics[objective.name] = loss.value
             metrics.update({name: _mean(value) for name, value in loss.metrics.items()})
             priorities = priorities if loss.priorities is None else loss.priorities
         for number, update in self._numbered_updates():
             if not update.batch_size:
-                self._every(update.period, update.apply, batch, self._stream(number))
+                self._every(update.period, update.apply, batch, self._seed_for(number))
         return Progress(metrics, None if weights is None else priorities)
 
     def _minimize(self, objective: Objective, batch: Any, seed: Tensor, weights: Tensor) -> Loss:
@@ -276,7 +276,7 @@ class CompiledLearner:
             # A loop of one turn or none. Around a tf.cond, XLA copies every variable in it.
             tf.while_loop(lambda due: due, call, [self._count % period == 0])
 
-    def _stream(self, number: int) -> Tensor:
+    def _seed_for(self, number: int) -> Tensor:
         """A stateless seed that differs between runs, updates and their users."""
         users = 1 + len(self.objectives) + len(self._updates)
         return tf.stack([self._seed, self._count * users + number])

@@ -48,12 +48,12 @@ def check(
                 results = graph.run(*run.feed(inputs))
                 for node in nodes:
                     run.compare(node)
-                if not _same(results, [run.passed_on[program.place(name)] for name in outputs]):
+                if not _same(results, [run.passed_on[program.register(name)] for name in outputs]):
                     raise Unsupported("a mix-up of its outputs on NumPy")
 
 
 class _Run:
-    """The latest value at each of a program's places."""
+    """The latest value in each of a program's registers."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -66,27 +66,27 @@ class _Run:
 
     def feed(self, arrays: Mapping[str, Any]) -> list[Any]:
         for name, array in arrays.items():
-            self.passed_on[self._program.place(f"{name}:0")] = array
+            self.passed_on[self._program.register(f"{name}:0")] = array
         return list(arrays.values())
 
-    def recorded(self, place: int, op: Op) -> Op:
+    def recorded(self, register: int, op: Op) -> Op:
         def record(*arguments: Any) -> Any:
             try:
-                self._computed[place] = value = op(*arguments)
+                self._computed[register] = value = op(*arguments)
             except Rejected:
-                self._computed[place], value = None, self._program.values[place]
-            self.passed_on[place] = _tame(value, self._rng)
-            return self.passed_on[place]
+                self._computed[register], value = None, self._program.values[register]
+            self.passed_on[register] = _tame(value, self._rng)
+            return self.passed_on[register]
 
         return record
 
     def compare(self, node: Node) -> None:
-        sources = [self._program.place(name) for name in node.inputs]
+        sources = [self._program.register(name) for name in node.inputs]
         inputs = [self.passed_on[source] for source in sources]
 
         def result(index: int) -> Any:
-            place = self._program.place(f"{node.name}:{index}")
-            return (self.passed_on if place in sources else self._computed)[place]
+            register = self._program.register(f"{node.name}:{index}")
+            return (self.passed_on if register in sources else self._computed)[register]
 
         seen = [result(0), *inputs]
         # In acting, what NumPy rejects goes to TensorFlow, so that cannot make a difference.

@@ -22,7 +22,7 @@ _SMALL = 4096
 class _Instruction(NamedTuple):
     op: Op
     sources: list[int]
-    place: int
+    register: int
 
 
 class _Changes(enum.IntEnum):
@@ -34,8 +34,8 @@ class _Changes(enum.IntEnum):
 class Program:
     """A graph's translation. It computes each value only as often as that can change.
 
-    Each value has a number, its place. Raises `Unsupported` for a graph with control flow, side
-    effects, shapes that vary or unusual ops.
+    Each value lives in a numbered register. Raises `Unsupported` for a graph with control flow,
+    side effects, shapes that vary or unusual ops.
     """
 
     def __init__(
@@ -48,47 +48,47 @@ class Program:
     ) -> None:
         """`inputs`, `weights` and `constants` are by the names of their placeholders."""
         self.values = [*map(_stand_in, [*inputs.values(), *weights.values()]), *constants.values()]
-        """By place, each constant, and a stand-in for each value that changes."""
+        """By register, each constant, and a stand-in for each value that changes."""
         self._changes = [_Changes.EVERY_CALL] * len(inputs) + [_Changes.WITH_WEIGHTS] * len(weights)
         self._changes += [_Changes.NEVER] * len(constants)
         placeholders = enumerate([*inputs, *weights, *constants])
-        self._places = {f"{name}:0": place for place, name in placeholders}
+        self._registers = {f"{name}:0": register for register, name in placeholders}
         self._programs: dict[_Changes, list[_Instruction]] = {kind: [] for kind in _Changes}
         for node in nodes:
             self._add_node(node)
         self.ops: dict[int, Op] = {}
         self.derived = [p for p, kind in enumerate(self._changes) if kind is _Changes.WITH_WEIGHTS]
-        results = [self.place(name) for name in outputs]
+        results = [self.register(name) for name in outputs]
         self.code = [
             self._code(_Changes.EVERY_CALL, range(len(inputs)), results),
             self._code(_Changes.WITH_WEIGHTS, self.derived[: len(weights)], self.derived),
         ]
 
-    def place(self, tensor: str) -> int:
+    def register(self, tensor: str) -> int:
         try:
-            return self._places[tensor]
+            return self._registers[tensor]
         except KeyError:
             raise Unsupported(f"the tensor {tensor}") from None
 
     def _code(self, kind: _Changes, arguments: Iterable[int], results: list[int]) -> CodeType:
         """Python source runs in a fraction of the time of a loop over the instructions.
 
-        It holds nothing from the graph but numbers: v3 is the value at place 3, and f3 its op.
+        It holds nothing from the graph but numbers: v3 is the value in register 3, and f3 its op.
         """
 
-        def listed(places: Iterable[int]) -> str:
-            return ", ".join(f"v{place}" for place in places)
+        def listed(registers: Iterable[int]) -> str:
+            return ", ".join(f"v{register}" for register in registers)
 
         lines = [f"def function({listed(arguments)}):"]
-        for op, sources, place in self._programs[kind]:
-            self.ops[place] = op
-            lines.append(f" v{place} = f{place}({listed(sources)})")
+        for op, sources, register in self._programs[kind]:
+            self.ops[register] = op
+            lines.append(f" v{register} = f{register}({listed(sources)})")
         return compile("\n".join([*lines, f" return [{listed(results)}]"]), "<policy>", "exec")
 
     def _add_node(self, node: Node) -> None:
-        sources = [self.place(name) for name in node.inputs]
+        sources = [self.register(name) for name in node.inputs]
         results = sources if node.op in ops.PASS_THROUGH else self._translate(node, sources)
-        self._places.update({f"{node.name}:{i}": place for i, place in enumerate(results)})
+        self._registers.update({f"{node.name}:{i}": register for i, register in enumerate(results)})
 
     def _translate(self, node: Node, sources: list[int]) -> list[int]:
         op = ops.numpy_op(node)
@@ -101,13 +101,13 @@ class Program:
             sources[position] = self._static(sources[position], node.op)
         if (isinstance(op, np.ufunc) and op.signature is None) or op is np.where:
             sources = self._broadcast(sources)
-        place = self._add(op, sources, fixed=node.op == "Shape")
+        register = self._add(op, sources, fixed=node.op == "Shape")
         if node.op in ops.SEVERAL_OUTPUTS:
-            count = len(self.values[place])
-            return [self._add(operator.itemgetter(i), [place]) for i in range(count)]
-        if node.op != "Const" and self.values[place].dtype not in _DTYPES:
-            raise Unsupported(f"a tensor of {self.values[place].dtype}")
-        return [place]
+            count = len(self.values[register])
+            return [self._add(operator.itemgetter(i), [register]) for i in range(count)]
+        if node.op != "Const" and self.values[register].dtype not in _DTYPES:
+            raise Unsupported(f"a tensor of {self.values[register].dtype}")
+        return [register]
 
     def _static(self, source: int, op: str) -> int:
         if self._changes[source] is not _Changes.NEVER:
@@ -135,23 +135,27 @@ class Program:
         return list(map(fitted, sources))
 
     def _add(self, op: Op, sources: list[int], *, fixed: bool = False) -> int:
-        place = len(self.values)
+        register = len(self.values)
         changes = max((self._changes[source] for source in sources), default=_Changes.NEVER)
         self._changes.append(_Changes.NEVER if fixed else changes)
         value = op(*(self.values[source] for source in sources))
-        self.values.append(value if self._changes[place] is _Changes.NEVER else _stand_in(value))
-        self._programs[self._changes[place]].append(_Instruction(op, sources, place))
-        return place
+        self.values.append(value if self._changes[register] is _Changes.NEVER else _stand_in(value))
+        self._programs[self._changes[register]].append(_Instruction(op, sources, register))
+        return register
 
 
 class NumpyGraph:
     """A program with weights of its own. Either of its functions can raise `Rejected`."""
 
     def __init__(self, program: Program, wrap: Callable[[int, Op], Op] = lambda _, op: op) -> None:
-        """`wrap` gives the function to call for an op, from the place of its result."""
-        self._names: dict[str, Any] = {f"v{place}": x for place, x in enumerate(program.values)}
-        self._names.update({f"f{place}": wrap(place, op) for place, op in program.ops.items()})
-        self._derived_names = [f"v{place}" for place in program.derived]
+        """`wrap` gives the function to call for an op, from the register of its result."""
+        self._names: dict[str, Any] = {
+            f"v{register}": x for register, x in enumerate(program.values)
+        }
+        self._names.update(
+            {f"f{register}": wrap(register, op) for register, op in program.ops.items()}
+        )
+        self._derived_names = [f"v{register}" for register in program.derived]
         self.run, self._derive = map(self._function, program.code)
         """`run` maps the inputs, as arguments, to a list of the outputs."""
 

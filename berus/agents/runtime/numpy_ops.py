@@ -92,10 +92,10 @@ def worth_gathering(a: Any, b: Any) -> bool:
 
 def gathering_product(a: Any, b: Any) -> Any:
     """`a @ b` for one row `a`. If that is mostly zeros, it skips their rows of `b`."""
-    places = (a != 0).ravel().nonzero()[0]
-    if 16 * len(places) > a.size:
+    nonzero = (a != 0).ravel().nonzero()[0]
+    if 16 * len(nonzero) > a.size:
         return a @ b
-    return a.take(places, -1) @ b.take(places, -2)
+    return a.take(nonzero, -1) @ b.take(nonzero, -2)
 
 
 def _strided_slice(attributes: Attributes) -> Op:

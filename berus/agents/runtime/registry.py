@@ -25,7 +25,7 @@ _FLAT = ("discrete", "multi-discrete", "continuous")
 class BuiltIn(NamedTuple):
     """What listings and errors say of an agent. Importing the class to ask would take seconds."""
 
-    place: str
+    location: str
     """The module within `berus.agents`, and the class."""
     action_kinds: tuple[str, ...]
     summary: str
@@ -33,7 +33,7 @@ class BuiltIn(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"berus.agents.{self.place}"
+        return f"berus.agents.{self.location}"
 
 
 BUILT_IN = {

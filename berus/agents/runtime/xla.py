@@ -41,7 +41,7 @@ def launcher(function: Any) -> Callable[[Sequence[Tensor]], Sequence[Tensor]]:
     if xla_launch_v2 is None or len(tf.config.list_logical_devices()) > 1 or not function.outputs:
         return lambda inputs: function(*inputs)
     captured, dtypes = function.captured_inputs, [tensor.dtype for tensor in function.outputs]
-    resources = [place for place, x in enumerate(function.inputs) if x.dtype == tf.resource]
+    resources = [index for index, x in enumerate(function.inputs) if x.dtype == tf.resource]
     return lambda inputs: xla_launch_v2([*inputs, *captured], dtypes, [], resources, function)
 
 

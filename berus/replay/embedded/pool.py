@@ -39,7 +39,7 @@ class Pool:
         self.users: list[Callable[[], Iterable[Rows]]] = []
         self._only = arrays[0] if len(arrays) == 1 else None
         self._times_freed = np.zeros(arrays[0].shape[0], np.uint32)
-        self._stamps = cells(self._times_freed)
+        self._generations = cells(self._times_freed)
         row_bytes = Layout.of_spec(self.leaves).nbytes
         self._spare_share = 1 / 40 if row_bytes >= _LARGE_ROW_BYTES else 1 / 20
         self._least_spare = min(_SPARE_BYTES // max(row_bytes, 1), 4096)
@@ -47,7 +47,7 @@ class Pool:
     @classmethod
     def empty(cls, layout: Layout) -> "Pool":
         def zeros(leaf: ArraySpec) -> Any:
-            sparse = SparseRows.suit(leaf)
+            sparse = SparseRows.suits(leaf)
             return SparseRows.of_zeros(leaf) if sparse else np.zeros((1, *leaf.shape), leaf.dtype)
 
         return cls(list(map(zeros, layout.leaves)))
@@ -64,30 +64,30 @@ class Pool:
 
     def row_bytes(self) -> int:
         """What a row takes as it is stored now."""
-        held = (x.held() if isinstance(x, SparseRows) else [x] for x in self.arrays)
+        held = (x.storage() if isinstance(x, SparseRows) else [x] for x in self.arrays)
         return sum(array.strides[0] for arrays in held for array in arrays)
 
     def store(self, ref: Ref) -> int:
         """The row that holds `ref`, taking a free one if none does."""
-        if ref.home is self and self._stamps[ref.place] == ref.stamp:
-            return ref.place  # type: ignore[no-any-return]
-        row = ref.place = self.free.pop()
+        if ref.owner is self and self._generations[ref.location] == ref.generation:
+            return ref.location  # type: ignore[no-any-return]
+        row = ref.location = self.free.pop()
         if self._only is not None:
             self._only[row] = ref.leaves[0]
         else:
             for array, leaf in zip(self.arrays, ref.leaves, strict=True):
                 array[row] = leaf
-        ref.home = self
-        ref.stamp = self._stamps[row]
+        ref.owner = self
+        ref.generation = self._generations[row]
         return row
 
     def reader(self, layout: Layout, sparse: bool) -> Reader:
         """A function from row numbers to copies of those rows, in the structure of `layout`.
 
-        With `sparse`, a leaf that is stored as `Entries` is read as such.
+        With `sparse`, a leaf that is stored sparse is read as a `SparseArray`.
         """
         takes: list[Reader] = [
-            array.take_entries if sparse and isinstance(array, SparseRows) else array.take
+            array.take_sparse if sparse and isinstance(array, SparseRows) else array.take
             for array in self.arrays
         ]
         if not is_nest(layout.spec):
@@ -118,4 +118,4 @@ class Pool:
             # In place, so a large array is remapped, not copied. Reads copy, so it has no views.
             array.resize((size, *array.shape[1:]), refcheck=False)
         self._times_freed = np.pad(self._times_freed, (0, size - len(self._times_freed)))
-        self._stamps = cells(self._times_freed)
+        self._generations = cells(self._times_freed)

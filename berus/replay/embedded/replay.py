@@ -13,6 +13,7 @@ from berus.layout import ArraySpec, Layout
 from berus.replay.base import (
     DEFAULT_TIMEOUT,
     Entry,
+    Floats,
     Keys,
     Prefill,
     Replay,
@@ -22,13 +23,11 @@ from berus.replay.base import (
 )
 from berus.replay.embedded.columns import Columns
 from berus.replay.embedded.pool import Pool
-from berus.replay.embedded.selectors import Floats
 from berus.replay.embedded.table import EmbeddedTable
 from berus.replay.items import ItemLayout
-from berus.replay.memory import check_fits
 from berus.replay.samples import PaddedSample, Sample
 from berus.replay.snapshot import Snapshot
-from berus.replay.table import Table
+from berus.replay.table import Table, check_fits
 from berus.types import NestedSpec
 
 
@@ -100,7 +99,7 @@ class EmbeddedReplay(Replay):
     def _names(self) -> Collection[str]:
         return self._tables
 
-    def _writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
+    def make_writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
         return _EmbeddedWriter(self, rows_per_item)
 
     def _write(self, entries: Sequence[Entry], rows_per_item: int) -> None:
@@ -127,8 +126,8 @@ class EmbeddedReplay(Replay):
                 if table.limiter.high == math.inf:
                     table.insert(fields, priority)
                 else:
-                    table.line.append((fields, priority))
-                    table.admit()
+                    table.pending.append((fields, priority))
+                    table.insert_pending()
             if self._waiters:
                 self._changed.notify_all()
 
@@ -143,15 +142,15 @@ class EmbeddedReplay(Replay):
             ):
                 raise TimeoutError(limiter.why_no_batch(table, count))
             sample = source.sample(count, sparse)
-            if source.line or self._waiters:
-                source.admit()
+            if source.pending or self._waiters:
+                source.insert_pending()
                 self._changed.notify_all()
         return sample
 
-    def _sample_sparse(self, count: int, table: str) -> Sample | PaddedSample:
+    def sample_sparse(self, count: int, table: str) -> Sample | PaddedSample:
         return self._sample(count, table, self._timeout, sparse=True)
 
-    def _sparse_share(self, table: str) -> float:
+    def sparse_share(self, table: str) -> float:
         return self._tables[table].columns.sparse_share()
 
     def _can_sample(self, count: int, table: str) -> bool:
@@ -161,7 +160,7 @@ class EmbeddedReplay(Replay):
         with self._lock:
             self._tables[table].mutate(keys, priorities, deletes)
             if len(deletes):
-                self._tables[table].admit()
+                self._tables[table].insert_pending()
                 self._changed.notify_all()
 
     def _item_layout(self, table: str) -> ItemLayout | None:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from berus.replay.base import Floats
 from berus.replay.table import Selection
 
 Slots = NDArray[np.intp]
-Floats = NDArray[np.float64]
 
 
 class Selector(abc.ABC):
@@ -40,7 +40,7 @@ class Selector(abc.ABC):
     def update(self, slots: Slots, priorities: Floats) -> None:  # noqa: B027
         """Takes note of new priorities. Most selectors ignore them."""
 
-    def draw(self, count: int) -> tuple[Slots, Floats]:
+    def sample(self, count: int) -> tuple[Slots, Floats]:
         """`count` independent picks, and the probability of each."""
         return np.full(count, self.pick(), np.intp), np.ones(count)
 
@@ -87,9 +87,9 @@ class Uniform(Selector):
         pass
 
     def pick(self) -> int:
-        return int(self.draw(1)[0][0])
+        return int(self.sample(1)[0][0])
 
-    def draw(self, count: int) -> tuple[Slots, Floats]:
+    def sample(self, count: int) -> tuple[Slots, Floats]:
         scratch = self._rng.random(count)
         scratch *= self._size
         slots = self._packed.take(scratch.astype(np.intp))
@@ -141,12 +141,12 @@ class Prioritized(Uniform):
         self._weights[slots] = np.float_power(bounded, self._exponent) * np.sign(priorities)
         self._stale.update((slots >> self._shift).tolist())
 
-    def draw(self, count: int) -> tuple[Slots, Floats]:
+    def sample(self, count: int) -> tuple[Slots, Floats]:
         if self._stale:
             self._sum_stale_blocks()
         total = self._across_blocks[-1]
         if total == 0:
-            return super().draw(count)
+            return super().sample(count)
         both = self._rng.random(2 * count)
         outer, inner = both[:count], both[count:]
         outer *= total

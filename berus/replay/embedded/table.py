@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from berus.files import numbered
-from berus.replay.base import Keys
+from berus.replay.base import Floats, Keys
 from berus.replay.embedded.columns import Columns
 from berus.replay.embedded.pool import Pool, Rows
-from berus.replay.embedded.selectors import Floats, Slots, cells, make_selector
+from berus.replay.embedded.selectors import Slots, cells, make_selector
 from berus.replay.items import Fields, leaves_of
 from berus.replay.limiter import Limiter
 from berus.replay.samples import PaddedSample, Sample, SampleInfo
@@ -30,7 +30,7 @@ class EmbeddedTable:
     def __init__(self, table: Table, rng: np.random.Generator, prefilled: int) -> None:
         self.description = table
         self.limiter = Limiter.of(table, prefilled)
-        self.line: collections.deque[tuple[Fields, float]] = collections.deque()
+        self.pending: collections.deque[tuple[Fields, float]] = collections.deque()
         self._prefilled = prefilled
         self._rng = rng
         # A new item enters before the remover picks one, so there is a slot to spare.
@@ -39,7 +39,7 @@ class EmbeddedTable:
         self._slot_mask = np.uint64((1 << self._slot_bits) - 1)
         self._sampler = make_selector(table.sampler, self.capacity, table.priority_exponent, rng)
         self._remover = make_selector(table.remover, self.capacity, table.priority_exponent, rng)
-        self._vacant: list[int] = []
+        self._free_slots: list[int] = []
         plain_fifo = table.remover == "fifo" and not table.max_times_sampled
         self._recycles_at = table.max_size if plain_fifo else None
         self._keys = np.zeros(self.capacity, np.uint64)
@@ -59,10 +59,10 @@ class EmbeddedTable:
             self._sampler.replace(slot, priority)
             self._remover.replace(slot, priority)
             return
-        slot = self._vacant[-1] if self._vacant else limiter.size
+        slot = self._free_slots[-1] if self._free_slots else limiter.size
         self.columns.put(slot, fields)
-        if self._vacant:
-            self._vacant.pop()
+        if self._free_slots:
+            self._free_slots.pop()
         limiter.size += 1
         limiter.inserts += 1
         self._key_of[slot] = limiter.inserts << self._slot_bits | slot
@@ -75,16 +75,16 @@ class EmbeddedTable:
         if limiter.size == self.capacity:
             self._remove(self._remover.pick())
 
-    def admit(self) -> None:
-        """Lets in the items that are waiting in line, as far as there is room."""
-        while self.line and self.limiter.room():
-            self.insert(*self.line.popleft())
+    def insert_pending(self) -> None:
+        """Inserts the items that were accepted while the table was full, as far as they fit."""
+        while self.pending and self.limiter.room():
+            self.insert(*self.pending.popleft())
 
     def sample(self, count: int, sparse: bool) -> Sample | PaddedSample:
         if self.limiter.max_times_sampled:
-            slots, info = self._draw_one_by_one(count)
+            slots, info = self._sample_one_by_one(count)
         else:
-            slots, probabilities = self._sampler.draw(count)
+            slots, probabilities = self._sampler.sample(count)
             sizes = np.empty(count, np.int64)
             sizes.fill(self.limiter.size)
             keys, priorities = self._keys.take(slots), self._priorities.take(slots)
@@ -114,18 +114,18 @@ class EmbeddedTable:
         state = {
             "counts": counts,
             "prefilled": self._prefilled,
-            "line": [priority for _, priority in self.line],
+            "line": [priority for _, priority in self.pending],
             "rng": self._rng.bit_generator.state,
         }
         arrays = {
             "slots": slots,
             "remover_order": self._remover.slots(),
-            "vacant": np.array(self._vacant, np.intp),
+            "vacant": np.array(self._free_slots, np.intp),
             "keys": self._keys[slots],
             "priorities": self._priorities[slots],
             "draws_left": self._draws_left[slots],
             "columns": self.columns.save(slots, renumber) if len(slots) else {},
-            "line": numbered(numbered(leaves_of(fields)) for fields, _ in self.line),
+            "line": numbered(numbered(leaves_of(fields)) for fields, _ in self.pending),
         }
         return state, arrays
 
@@ -135,7 +135,7 @@ class EmbeddedTable:
         fresh = Limiter.of(self.description, self._prefilled)
         self.limiter = dataclasses.replace(fresh, **state["counts"])
         self._rng.bit_generator.state = state["rng"]
-        self._vacant = arrays["vacant"].tolist()
+        self._free_slots = arrays["vacant"].tolist()
         slots = arrays["slots"]
         self._keys[slots] = arrays["keys"]
         self._priorities[slots] = arrays["priorities"]
@@ -147,15 +147,15 @@ class EmbeddedTable:
             self.columns.load(slots, arrays["columns"])
         for priority, leaves in zip(state["line"], arrays.get("line", {}).values(), strict=True):
             layout = self.columns.layout
-            self.line.append((layout.split(layout.unpack(list(leaves.values()))), priority))
+            self.pending.append((layout.split(layout.unpack(list(leaves.values()))), priority))
 
-    def _draw_one_by_one(self, count: int) -> tuple[Slots, SampleInfo]:
+    def _sample_one_by_one(self, count: int) -> tuple[Slots, SampleInfo]:
         """Items may leave during the batch. Their rows stay as they are until the next insert."""
         slots = np.empty(count, np.intp)
         dtypes = (np.uint64, np.float64, np.int64, np.float64)
         info = SampleInfo(*(np.empty(count, dtype) for dtype in dtypes))
         for index in range(count):
-            drawn, probability = self._sampler.draw(1)
+            drawn, probability = self._sampler.sample(1)
             slot = slots[index] = int(drawn[0])
             info.key[index], info.probability[index] = self._key_of[slot], probability[0]
             info.table_size[index], info.priority[index] = self.limiter.size, self._priorities[slot]
@@ -175,7 +175,7 @@ class EmbeddedTable:
         self._remover.remove(slot)
         self.columns.drop(slot)
         self._key_of[slot] = _NO_KEY
-        self._vacant.append(slot)
+        self._free_slots.append(slot)
         self.limiter.size -= 1
         if self.limiter.max_times_sampled:
             self.limiter.draws_left -= int(self._draws_left[slot])

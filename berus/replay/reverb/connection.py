@@ -1,7 +1,7 @@
 """Calls to a Reverb server that cannot hang and that Ctrl-C interrupts.
 
 With the server down, most of Reverb's calls block for ever inside C++. Only `server_info` takes a
-timeout, so it is the test of life here, and the others run on a thread that can be left behind.
+timeout, so it is the health check here, and the others run on a thread that can be left behind.
 """
 
 import concurrent.futures
@@ -86,8 +86,8 @@ class Connection:
 
     def _info(self) -> Any:
         self.check_open()
-        patience = min(self.timeout, SILENCE_LIMIT)
-        deadline = time.monotonic() + patience
+        timeout = min(self.timeout, SILENCE_LIMIT)
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 return self.client.server_info(timeout=1)
@@ -95,7 +95,7 @@ class Connection:
                 if time.monotonic() >= deadline:
                     raise ConnectionError(
                         f"The Reverb server at {self.address} has not answered for "
-                        f"{patience:g} s. Is it running?"
+                        f"{timeout:g} s. Is it running?"
                     ) from error
                 time.sleep(0.05)
 

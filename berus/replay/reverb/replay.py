@@ -9,18 +9,16 @@ from berus.config import Count, checked
 from berus.errors import UsageError
 from berus.files import PathLike, numbered
 from berus.machine import without_native_logs
-from berus.replay.base import Keys, Prefill, Replay, Writer, checked_prefill, checked_tables
-from berus.replay.embedded.selectors import Floats
+from berus.replay.base import Floats, Keys, Prefill, Replay, Writer, checked_prefill, checked_tables
 from berus.replay.items import ItemLayout
 from berus.replay.limiter import Limiter
-from berus.replay.memory import check_fits
 from berus.replay.reverb.connection import Connection, pause
 from berus.replay.reverb.sampler import Sampler
 from berus.replay.reverb.server import Server
 from berus.replay.reverb.writer import ReverbWriter
 from berus.replay.samples import PaddedSample, Sample
 from berus.replay.snapshot import Snapshot
-from berus.replay.table import Table
+from berus.replay.table import Table, check_fits
 
 
 class ReverbReplay(Replay):
@@ -55,7 +53,7 @@ class ReverbReplay(Replay):
     def _names(self) -> list[str]:
         return self._connection.names()
 
-    def _writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
+    def make_writer(self, *, max_in_flight_items: int, rows_per_item: int) -> Writer:
         writer = ReverbWriter(
             self._connection,
             max_in_flight_items,
@@ -152,9 +150,9 @@ class OwnedReverbReplay(ReverbReplay):
     def save(self, path: PathLike) -> None:
         self._connection.check_open()
         self._flush()
-        if any(writer.in_line() for writer in self._live_writers()):
+        if any(writer.has_pending_inserts() for writer in self._live_writers()):
             raise UsageError(
-                "Items are waiting in line for a full table, and Reverb cannot save those. "
+                "Inserts into a full table are pending, and Reverb cannot save those. "
                 "Sample from the table first."
             )
         layouts = {name: self._connection.layouts.get(name) for name in self._tables}

@@ -25,7 +25,7 @@ class _Group:
 
 
 @dataclasses.dataclass(slots=True)
-class _Place:
+class _Location:
     """One value in a group's columns."""
 
     group: _Group
@@ -33,7 +33,7 @@ class _Place:
     cells: Any = None
 
 
-_Row = list[tuple[_Place, Ref]]
+_Row = list[tuple[_Location, Ref]]
 """Values for one call of `Append`, which takes at most one for each group."""
 
 
@@ -66,21 +66,21 @@ class Stream:
             run = self._reusable(refs, group)
             for ref in refs[len(run) :]:
                 group.appended += 1
-                ref.home, ref.place = self._episode, _Place(group, group.appended)
-                run.append(ref.place)
+                ref.owner, ref.location = self._episode, _Location(group, group.appended)
+                run.append(ref.location)
                 depth = queued[group] = queued.get(group, -1) + 1
                 if depth == len(rows):
                     rows.append([])
-                rows[depth].append((ref.place, ref))
+                rows[depth].append((ref.location, ref))
             runs.append(run)
         try:
             for row in rows:
                 self._append(row)
         except BaseException:
-            self._episode = object()  # Some places have no cells, so none may be used again.
+            self._episode = object()  # Some locations have no cells, so none may be used again.
             raise
         trajectory = [
-            [place.cells[leaf] for place in run]
+            [location.cells[leaf] for location in run]
             for run in runs
             for leaf in range(len(run[0].cells))
         ]
@@ -93,31 +93,31 @@ class Stream:
             self.writer.end_episode(timeout_ms=1000)
             self._begun = False
 
-    def _reusable(self, refs: Sequence[Ref], group: _Group) -> list[_Place]:
-        """The places of the first few `refs`, as far as they need not be appended again.
+    def _reusable(self, refs: Sequence[Ref], group: _Group) -> list[_Location]:
+        """The locations of the first few `refs`, as far as they need not be appended again.
 
         Reverb reads a run of cells as a slice of their chunk, without checking that it is one.
         So a run must be consecutive, including the cells that are still to be appended.
         """
-        run: list[_Place] = []
+        run: list[_Location] = []
         for ref in refs:
-            if ref.home is not self._episode or ref.place.group is not group:
+            if ref.owner is not self._episode or ref.location.group is not group:
                 break
-            if run and ref.place.position != run[-1].position + 1:
+            if run and ref.location.position != run[-1].position + 1:
                 break
-            run.append(ref.place)
+            run.append(ref.location)
         if not run or group.appended - run[0].position >= self._keep_alive - self.rows:
             return []  # The first cell may not outlive the rest of this item's appends.
         return run if len(run) == len(refs) or run[-1].position == group.appended else []
 
     def _append(self, row: _Row) -> None:
         values: list[Any] = [None] * self._columns
-        for place, ref in row:
-            values[place.group.span] = map(np.asarray, ref.leaves, place.group.dtypes)
+        for location, ref in row:
+            values[location.group.span] = map(np.asarray, ref.leaves, location.group.dtypes)
         self._begun = True
         cells = self._core.Append(values)
-        for place, _ in row:
-            place.cells = cells[place.group.span]
+        for location, _ in row:
+            location.cells = cells[location.group.span]
 
     def _plan(self, layout: ItemLayout) -> tuple[list[tuple[int, bool, _Group]], list[bool]]:
         """The group of each field that has leaves, and whether each leaf lacks a time axis."""

@@ -20,8 +20,11 @@ _POLL_MILLISECONDS = 20
 _MAX_PENDING = 48
 """Reverb writes warnings to stderr from 50 pending items on."""
 
-_with_items_in_line: set["ReverbWriter"] = set()
-"""Keeps these alive after their adders are gone, since a closed stream drops what it holds."""
+_blocked_writers: set["ReverbWriter"] = set()
+"""Writers with items that wait for room.
+
+This keeps them alive after their adders are gone, since a closed stream drops what it holds.
+"""
 
 
 class ReverbWriter(Writer):
@@ -75,7 +78,7 @@ class ReverbWriter(Writer):
                 self.flush()
 
     def flush(self) -> None:
-        self._deliver(unless_in_line=True)
+        self._deliver(unless_full=True)
 
     def end_episode(self) -> None:
         self.flush()
@@ -83,7 +86,7 @@ class ReverbWriter(Writer):
             if self._stream is not None and not self._pending:
                 self._stream.end_episode()
 
-    def in_line(self) -> bool:
+    def has_pending_inserts(self) -> bool:
         """Whether, after a flush, items are still waiting for room."""
         return self._pending > 0
 
@@ -93,7 +96,7 @@ class ReverbWriter(Writer):
             if self._stream is not None:
                 self._stream.writer.close()
             self._stream, self._pending = None, 0
-            _with_items_in_line.discard(self)
+            _blocked_writers.discard(self)
 
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
@@ -138,14 +141,14 @@ class ReverbWriter(Writer):
             pause(start)
         self._limiters[table] = limiter
 
-    def _deliver(self, *, unless_in_line: bool = False) -> None:
+    def _deliver(self, *, unless_full: bool = False) -> None:
         """Waits for the server to confirm every item. One that times out still arrives later."""
         deadline = time.monotonic() + self._connection.timeout
         while not self._confirmed():
             limiters = self._connection.limiters()
             full = [table for table in list(self._limiters) if not limiters[table].room()]
-            if full and unless_in_line:
-                _with_items_in_line.add(self)
+            if full and unless_full:
+                _blocked_writers.add(self)
                 return
             if time.monotonic() > deadline:
                 raise TimeoutError(
@@ -168,7 +171,7 @@ class ReverbWriter(Writer):
                         f"{error}"
                     ) from error
                 self._pending = 0
-            _with_items_in_line.discard(self)
+            _blocked_writers.discard(self)
         return True
 
 

@@ -34,6 +34,47 @@ def test_two_environments_keep_their_own_ends_and_final_observations():
     assert len(buffer) == 0
 
 
+def test_environments_that_step_at_their_own_pace_are_padded():
+    buffer = TrajectoryBuffer(3, num_environments=2)
+    buffer.observe_first_in(0, dm_env.restart(1))
+    buffer.observe_first_in(1, dm_env.restart(11))
+    buffer.observe_in(0, 5, dm_env.termination(0.5, 2), 0.25)
+    buffer.observe_first_in(0, dm_env.restart(3))
+    buffer.observe_in(0, 6, dm_env.transition(1.5, 4), 0.5)
+    buffer.observe_in(1, 7, dm_env.transition(2.5, 12), 0.75)
+    with pytest.raises(ValueError, match=r"have \[2, 1\] steps"):
+        buffer.drain()
+    with pytest.raises(ValueError, match="length is 1; expected 2 to 3"):
+        buffer.drain_padded(1)
+    steps, mask = buffer.drain_padded(3)
+    expected = Trajectory(
+        observation=[[1, 11], [3, 0], [0, 0]],
+        action=[[5, 7], [6, 0], [0, 0]],
+        reward=[[0.5, 2.5], [1.5, 0.0], [0.0, 0.0]],
+        discount=[[0.0, 1.0], [1.0, 0.0], [0.0, 0.0]],
+        next_observation=[[2, 12], [4, 0], [0, 0]],
+        first=[[True, True], [True, False], [False, False]],
+        last=[[True, False], [False, False], [False, False]],
+        extras=[[0.25, 0.75], [0.5, 0.0], [0.0, 0.0]],
+    )
+    assert_items_equal([steps], [expected])
+    assert mask.tolist() == [[True, True], [True, False], [False, False]]
+
+    buffer.observe_in(1, 8, dm_env.transition(0.0, 13), 0.0)  # Its episode goes on.
+    steps, mask = buffer.drain_padded()
+    assert (steps.observation.tolist(), mask.tolist()) == ([[0, 12]], [[False, True]])
+    assert not steps.first.any()
+
+
+def test_the_two_ways_to_fill_it_do_not_mix():
+    buffer = TrajectoryBuffer(3)
+    buffer.append(dm_env.restart(1), 5, dm_env.transition(0.5, 2))
+    buffer.observe_first_in(0, dm_env.restart(1))
+    with pytest.raises(ValueError, match="not by both"):
+        buffer.observe_in(0, 5, dm_env.transition(0.5, 2))
+    assert len(buffer) == 1
+
+
 def test_bad_input_leaves_the_buffer_as_it_was():
     buffer, actions = TrajectoryBuffer(1, 2), np.array([5, 6])
     before, after = batch([FIRST, MID], [1, 11]), batch([MID, MID], [2, 12])

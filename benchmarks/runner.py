@@ -17,7 +17,7 @@ import psutil
 
 import berus
 from berus.experiments.agents import AgentSource
-from berus.experiments.job import Job
+from berus.experiments.sweep_job import Job
 from berus.scorecard.catalogue import EXPERIMENTS
 
 MAX_OVERHEAD_MICROSECONDS = 10

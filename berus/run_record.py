@@ -1,8 +1,12 @@
 """`run.json`: what produced the results in a folder, be they of bsuite or of training."""
 
+import contextlib
 import dataclasses
+import importlib.metadata
 import json
+import platform
 import re
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,6 +33,9 @@ _HEADER = re.compile(rb'"format"\s*:\s*"berus-(bsuite|training)-run"')
 _MAX_BYTES = 16 * 2**20
 _STAND_IN = re.compile(r"'\S+ [0-9a-f]{16}'")
 """How a config describes an object: its name and its fingerprint."""
+
+_LIBRARIES = ("berus", "bsuite", "dm-env", "numpy")
+_FRAMEWORKS = ("jax", "sonnet", "tensorflow", "torch")
 
 
 class DamagedRecord(UsageError):
@@ -101,6 +108,21 @@ class RunRecord:
             if not isinstance(getattr(record, field), wanted):
                 raise DamagedRecord(f"{path} is damaged: {field} is no {wanted.__name__}.")
         return record if "objects" in content else _from_version_1(record)
+
+
+def current_versions(replay: str) -> dict[str, str]:
+    """The versions of Python, berus, its core libraries and the frameworks that are imported."""
+    found = {
+        "python": platform.python_version(),
+        "platform": f"{sys.platform}-{platform.machine()}",
+    }
+    for name in (*_LIBRARIES, "dm-reverb") if replay == "reverb" else _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    for name in _FRAMEWORKS:
+        if name in sys.modules:
+            found[name] = str(sys.modules[name].__version__)
+    return found
 
 
 def kind_of(folder: Path) -> Kind | None:

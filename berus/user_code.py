@@ -1,12 +1,9 @@
-"""Carries a user's function or class to another process, and loads it there."""
+"""Refers to a user's function or class, so that any process can load it and hash it."""
 
 import contextlib
 import dataclasses
 import functools
 import importlib
-import importlib.abc
-import importlib.machinery
-import importlib.util
 import os
 import pickle
 import sys
@@ -20,6 +17,7 @@ import cloudpickle
 
 from berus.errors import UsageError, unknown
 from berus.fingerprint import describe_code, fingerprint
+from berus.payload import pack
 from berus.signals import Terminated
 from berus.sources import imported_sources, imports_in, loaded_sources, users_file
 
@@ -106,8 +104,6 @@ class ObjectCode:
 
 
 UserCode = FileCode | ModuleCode | ObjectCode
-Modules = dict[str, tuple[bytes, bool]]
-"""By its name, each module's text and whether it is a package."""
 
 
 def locate(target: str | Callable[..., Any]) -> UserCode:
@@ -154,102 +150,6 @@ def _note_as_imported(names: Iterable[str]) -> None:
     for name in names:
         if file := users_file(name):
             _IMPORTED[name] = file, file.read_bytes()
-
-
-class Parcel:
-    """A value for another machine, with the user's own modules that are loaded here."""
-
-    def __init__(self, value: object, modules: Modules) -> None:
-        self._packed, self._modules = pack(value), modules
-
-    def open(self) -> Any:
-        """A module comes from the parcel only if this machine does not have it."""
-        if _CARRIED not in sys.meta_path:
-            sys.meta_path.append(_CARRIED)
-        _CARRIED.modules.update(self._modules)
-        return pickle.loads(self._packed)
-
-
-def user_modules() -> Modules:
-    sources = {name: text for name, text in loaded_sources() if name != "__main__"}
-    # A folder without __init__.py is a package too.
-    parents = {name[:i] for name in sources for i, letter in enumerate(name) if letter == "."}
-    return {
-        name: (sources.get(name, b""), hasattr(sys.modules.get(name), "__path__"))
-        for name in sources.keys() | parents
-    }
-
-
-class _CarriedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self) -> None:
-        self.modules: Modules = {}
-
-    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
-        if name not in self.modules:
-            return None
-        return importlib.util.spec_from_loader(name, self, is_package=self.modules[name][1])
-
-    def exec_module(self, module: types.ModuleType) -> None:
-        source, _ = self.modules[module.__name__]
-        exec(compile(source, f"<{module.__name__}>", "exec"), vars(module))
-
-
-_CARRIED = _CarriedModules()
-
-
-class Pinned:
-    """A function for another process, which imports the modules in `sources` with that text."""
-
-    def __init__(self, function: Callable[..., Any], sources: dict[str, bytes]) -> None:
-        self._function, self._sources = function, sources
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack_pinned, (pack(self._function), self._sources)
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
-
-
-def _unpack_pinned(packed: bytes, sources: dict[str, bytes]) -> Any:
-    if _PINNED not in sys.meta_path:
-        sys.meta_path.insert(0, _PINNED)
-    _PINNED.sources.update(sources)
-    return pickle.loads(packed)
-
-
-class _PinnedModules(importlib.abc.MetaPathFinder):
-    """Finds a module where it is, so that it keeps its `__file__`, but does not read it again."""
-
-    def __init__(self) -> None:
-        self.sources: dict[str, bytes] = {}
-
-    def find_spec(self, name: str, *arguments: Any, **_: Any) -> Any:
-        if name not in self.sources:
-            return None
-        others = (finder.find_spec(name, *arguments) for finder in sys.meta_path if finder != self)
-        spec = next(filter(None, others), None)
-        if spec is not None and spec.origin is not None:
-            spec.loader = _PinnedLoader(name, spec.origin)
-        return spec
-
-
-class _PinnedLoader(importlib.machinery.SourceFileLoader):
-    def get_code(self, fullname: str) -> types.CodeType:
-        return self.source_to_code(_PINNED.sources[fullname], self.path)
-
-
-_PINNED = _PinnedModules()
-
-
-def pack(value: object) -> bytes:
-    """`value` as bytes for another process of this run. They are never stored."""
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except (TypeError, pickle.PicklingError) as error:
-        raise UsageError(
-            f"The factory cannot be sent to a worker process: {error}. Create such objects inside "
-            "the factory, or put the factory in a file and name it as file.py:name."
-        ) from None
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from berus.environments.vector import VectorEnvironment
 from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from berus.environments.to_gymnasium import to_gymnasium
+    from berus.environments.gymnasium_adapter import to_gymnasium
 
 __all__ = [
     "VectorEnvironment",
@@ -19,4 +19,4 @@ __all__ = [
     "to_gymnasium",
 ]
 
-__getattr__ = lazy_exports(__name__, {"to_gymnasium": "berus.environments.to_gymnasium"})
+__getattr__ = lazy_exports(__name__, {"to_gymnasium": "berus.environments.gymnasium_adapter"})

@@ -7,7 +7,7 @@ from typing import Any
 import dm_env
 
 from berus.config import Count, Fraction, Natural, Positive, make_config
-from berus.environments.extras import require
+from berus.environments.source import require
 from berus.errors import UsageError, unknown
 from berus.wrappers import AtariWrapper, GymAtariAdapter
 

@@ -3,9 +3,15 @@
 import contextlib
 import copy
 import dataclasses
+import os
 import reprlib
+import signal
+import sysconfig
+import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 import dm_env
@@ -19,7 +25,6 @@ from berus.environments.conformance import (
     spec_problems,
     value_problems,
 )
-from berus.environments.guard import Overdue, alarm, place
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
 from berus.layout import Mismatch, named_leaves
@@ -63,28 +68,28 @@ def check(
     Play stops after `seconds`. A single call that takes as long is a fault; it is interrupted
     where there are alarm signals, which is in the main thread on Linux and macOS.
     """
-    inspection = _Inspection(
+    checker = _Checker(
         EnvironmentSource.of(environment, portable=False),
         checked("seed", seed, Natural),
         checked("seconds", seconds, Positive),
     )
     with contextlib.suppress(_CannotGoOn):
-        inspection.run(checked("steps", steps, Count))
-    return inspection.result
+        checker.run(checked("steps", steps, Count))
+    return checker.result
 
 
 class _CannotGoOn(Exception):
     """A fault, already recorded, after which nothing more can be learnt."""
 
 
-class _Inspection:
+class _Checker:
     def __init__(self, source: EnvironmentSource, seed: int, seconds: float) -> None:
         self.result = CheckResult()
         self._source, self._seed, self._seconds = source, seed, seconds
         self._random = np.random.default_rng(seed)
         self._seen: dict[tuple[str, str], Finding] = {}
         self._when = ""
-        self._opening: list[tuple[Any, Any]] = []
+        self._first_steps: list[tuple[Any, Any]] = []
         """The first actions, each with a copy of the timestep that it led to."""
 
     def run(self, steps: int) -> None:
@@ -125,7 +130,7 @@ class _Inspection:
         self._when = "the first reset()"
         timestep = self._reset(environment)
         self._expect_first(timestep)
-        self._opening.append((None, kept := _leaves(**timestep._asdict())))
+        self._first_steps.append((None, kept := _leaves(**timestep._asdict())))
         episode, length = 1, 0
         while timestep.last() or (result.steps < steps and time.monotonic() < deadline):
             action, earlier = self._action(), timestep
@@ -134,10 +139,10 @@ class _Inspection:
             if restarts:
                 self._when = f"step() after the last timestep of episode {episode}"
             timestep = self._step(environment, action)
-            self._watch_reuse(earlier, kept)
+            self._check_not_overwritten(earlier, kept)
             kept = _leaves(**timestep._asdict())
-            if len(self._opening) <= _REPLAYED_STEPS:
-                self._opening.append((action, kept))
+            if len(self._first_steps) <= _REPLAYED_STEPS:
+                self._first_steps.append((action, kept))
             if restarts:
                 self._expect_first(timestep)
                 if not timestep.first():
@@ -162,7 +167,7 @@ class _Inspection:
         self._expect_first(self._reset(environment))
 
     def _replay(self, environment: dm_env.Environment) -> None:
-        for number, (action, original) in enumerate(self._opening):
+        for number, (action, original) in enumerate(self._first_steps):
             again = self._step(environment, action) if number else self._reset(environment)
             if field := next(_differences(original, _leaves(**again._asdict())), None):
                 self._when = f"timestep {number}"
@@ -191,10 +196,10 @@ class _Inspection:
         try:
             value = self._call(call, getattr(environment, method), *arguments, mistakes=Mismatch)
         except Mismatch as error:
-            if not self._look_inside(environment) or not error.path.startswith("observation"):
+            if not self._check_unconverted(environment) or not error.path.startswith("observation"):
                 self._stop(error.path or call, error.problem)
             raise _CannotGoOn from None
-        self._look_inside(environment)
+        self._check_unconverted(environment)
         if not isinstance(value, dm_env.TimeStep):
             self._stop(call, f"returned {reprlib.repr(value)}; expected a dm_env.TimeStep.")
         if not isinstance(value.step_type, dm_env.StepType):
@@ -204,12 +209,14 @@ class _Inspection:
                 raise _CannotGoOn
         return value
 
-    def _look_inside(self, environment: dm_env.Environment) -> int:
+    def _check_unconverted(self, environment: dm_env.Environment) -> int:
         """Checks what a Gymnasium environment itself observed, and counts the faults."""
         if type(environment) is not GymWrapper:
             return 0
         spec = environment.observation_spec()
-        return self._faults(gymnasium_problems(spec, environment._as_given, "observation"))
+        return self._faults(
+            gymnasium_problems(spec, environment.unconverted_observation, "observation")
+        )
 
     def _expect_first(self, timestep: dm_env.TimeStep) -> None:
         if not timestep.first():
@@ -244,7 +251,7 @@ class _Inspection:
                 spec = self.result.specs[field]
                 self._faults(value_problems(spec, getattr(timestep, field), field))
 
-    def _watch_reuse(self, timestep: dm_env.TimeStep, kept: dict[str, Any]) -> None:
+    def _check_not_overwritten(self, timestep: dm_env.TimeStep, kept: dict[str, Any]) -> None:
         for field in _differences(kept, _leaves(**timestep._asdict())):
             self._warn(
                 field,
@@ -257,14 +264,14 @@ class _Inspection:
     ) -> Any:
         """Runs the environment's own code. Whatever it raises is a fault, but for `mistakes`."""
         try:
-            with alarm(self._seconds):
+            with _time_limit(self._seconds):
                 return function(*arguments)
-        except Overdue as error:
-            self._stop(name, f"was stopped after {self._seconds:g} s{place(error)}.")
+        except _Timeout as error:
+            self._stop(name, f"was stopped after {self._seconds:g} s{_location(error)}.")
         except mistakes:
             raise
         except (Exception, SystemExit) as error:
-            self._stop(name, f"raised {type(error).__name__}{place(error)}: {error}")
+            self._stop(name, f"raised {type(error).__name__}{_location(error)}: {error}")
 
     def _stop(self, field: str, text: str) -> NoReturn:
         self._faults([Problem(field, "call", text)])
@@ -288,7 +295,7 @@ class _Inspection:
 
 
 def _leaves(**nests: Any) -> dict[str, Any]:
-    """Copies of the arrays of numbers in `nests`, by path. The specs speak for anything else."""
+    """Copies of the arrays of numbers in `nests`, by path. Other leaves are left out."""
     arrays = {}
     for name, nest in nests.items():
         with contextlib.suppress(ValueError, TypeError, RuntimeError):
@@ -302,3 +309,38 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]
     for path, array in before.items():
         if path not in after or array.tobytes() != after[path].tobytes():
             yield path
+
+
+class _Timeout(BaseException):
+    """Not an Exception, so that the environment's own handlers let it through."""
+
+
+def _location(error: BaseException) -> str:
+    """Where `error` arose: the last line that is the user's own, or else the last of all."""
+    berus, library = f"{Path(__file__).parents[1]}{os.sep}", sysconfig.get_path("stdlib")
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(berus)
+    ]
+    own = [
+        f for f in frames if "-packages" not in f.filename and not f.filename.startswith(library)
+    ]
+    return "".join(f" at {f.filename}, line {f.lineno}" for f in (own or frames)[-1:])
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Raises `_Timeout` in a block that runs for `seconds`, where signals can do that."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _Timeout
+
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e6))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)

@@ -9,7 +9,7 @@ from typing import Any
 import dm_env
 
 from berus.config import Positive, make_config
-from berus.environments.extras import require
+from berus.environments.source import require
 from berus.errors import unknown
 
 _WITHOUT_LABMAZE = (

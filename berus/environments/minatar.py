@@ -10,8 +10,8 @@ from dm_env import specs
 from numpy.typing import NDArray
 
 from berus.config import Count, Fraction, make_config
-from berus.environments.extras import require
 from berus.environments.game import Game, draw_planes
+from berus.environments.source import require
 from berus.errors import unknown
 
 GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")

@@ -30,7 +30,7 @@ FAMILIES = {
     "pettingzoo": "pettingzoo:mpe/simple_spread",
     "probe": "probe:memory",
 }
-"""With an example. Each lives in `berus.environments._NAME`, as `load(task, seed, options)`."""
+"""With an example. Each lives in `berus.environments.NAME`, as `load(task, seed, options)`."""
 
 _FORMS = f"Name an environment as in {', '.join(FAMILIES.values())} or file.py:factory."
 
@@ -160,6 +160,18 @@ class _DiscreteActions(EnvironmentWrapper):
     def action_spec(self) -> specs.DiscreteArray:
         spec = self._environment.action_spec()
         return specs.DiscreteArray(int(spec.maximum) + 1, spec.dtype, spec.name)
+
+
+def require(module: str, extra: str, advice: str = "") -> Any:
+    """Imports a module that the extra called `extra` installs, or says how to install it."""
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        advice = advice or f'In your clone of berus, run: pip install ".[{extra}]"'
+        raise UsageError(f"This environment needs {package}, which is missing. {advice}") from None
 
 
 def _hides_discrete_actions(environment: dm_env.Environment) -> bool:

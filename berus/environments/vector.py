@@ -9,8 +9,8 @@ import dm_env
 import numpy as np
 
 from berus.config import Count, Natural, checked
-from berus.environments.vector_hosts import Factory, Host, InProcess
-from berus.environments.vector_processes import Subprocesses
+from berus.environments.vector_backend import Backend, Factory, InProcess
+from berus.environments.vector_subprocess import Subprocesses
 from berus.errors import UsageError
 from berus.layout import array_specs, named_leaves
 from berus.specs import EnvironmentSpec, make_environment_spec
@@ -46,8 +46,8 @@ class VectorEnvironment:
         self._all = range(checked("count", count, Count))
         first = int(np.random.SeedSequence(checked("seed", seed, Natural)).generate_state(1)[0])
         seeds = [(first + index * _SEED_STRIDE) % _SEEDS for index in self._all]
-        self._host: Host | None = (Subprocesses if subprocess else InProcess)(factory, seeds)
-        self._abandon = weakref.finalize(self, self._host.abandon)
+        self._backend: Backend | None = (Subprocesses if subprocess else InProcess)(factory, seeds)
+        self._finalizer = weakref.finalize(self, self._backend.finalize)
         with contextlib.ExitStack() as on_error:
             on_error.callback(self.close)
             self._spec = _common_spec(self.call(make_environment_spec))
@@ -57,7 +57,7 @@ class VectorEnvironment:
         return len(self._all)
 
     def __getitem__(self, index: int) -> Any:
-        """One environment; or, in a subprocess, a stand-in with its attributes and methods."""
+        """One environment; or, in a subprocess, a proxy with its attributes and methods."""
         return self._open().environment(self._all[index])
 
     def reset(self, indices: Sequence[int] | None = None) -> list[dm_env.TimeStep]:
@@ -67,7 +67,7 @@ class VectorEnvironment:
     def step(self, actions: Sequence[NestedArray]) -> list[dm_env.TimeStep]:
         """Takes one action in each environment."""
         if len(actions) != len(self._all):
-            raise self._miscount("actions", actions)
+            raise self._wrong_count("actions", actions)
         return self._open().step(actions)
 
     def call(
@@ -77,7 +77,7 @@ class VectorEnvironment:
         if per_environment_args is None:
             return self._open().call(function, [()] * len(self))
         if len(per_environment_args) != len(self):
-            raise self._miscount("arguments", per_environment_args)
+            raise self._wrong_count("arguments", per_environment_args)
         return self._open().call(function, [(arg,) for arg in per_environment_args])
 
     def observation_spec(self) -> NestedSpec:
@@ -94,10 +94,10 @@ class VectorEnvironment:
 
     def close(self) -> None:
         """Closes the environments and ends their processes. Further calls do nothing."""
-        host, self._host = self._host, None
-        if host is not None:
-            self._abandon.detach()
-            host.close()
+        backend, self._backend = self._backend, None
+        if backend is not None:
+            self._finalizer.detach()
+            backend.close()
 
     def __enter__(self) -> "VectorEnvironment":
         return self
@@ -105,12 +105,12 @@ class VectorEnvironment:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open(self) -> Host:
-        if self._host is None:
+    def _open(self) -> Backend:
+        if self._backend is None:
             raise UsageError("This VectorEnvironment is closed. Make a new one.")
-        return self._host
+        return self._backend
 
-    def _miscount(self, what: str, given: Sequence[Any]) -> UsageError:
+    def _wrong_count(self, what: str, given: Sequence[Any]) -> UsageError:
         return UsageError(f"Got {len(given)} {what} for {len(self)} environments. Give one each.")
 
 

@@ -19,9 +19,10 @@ from berus.errors import UsageError
 from berus.fingerprint import fingerprint
 from berus.layout import named_leaves
 from berus.loops import EpisodeTracker
-from berus.loops.attaching import attach
+from berus.loops.environment_loop import attach, play_episodes
 from berus.seeding import globals_seeded
 from berus.specs import EnvironmentSpec
+from berus.types import NestedArray
 from berus.wrappers.state import restore_wrappers
 
 DEFAULT_EPISODE_LIMIT = 100_000
@@ -97,9 +98,9 @@ class EvaluationPlan:
                 with (
                     globals_seeded(stream_seed(self.seed, purpose, "global")),
                     make_actor(stream_seed(self.seed, purpose, "agent")) as actor,
-                    held_out(source, self.seed, purpose, wrappers) as world,
+                    held_out(source, self.seed, purpose, wrappers) as environment,
                 ):
-                    episodes = play(actor, world, self.limit, stop=stop)
+                    episodes = play(actor, environment, self.limit, stop=stop)
                     for outcome in itertools.islice(episodes, self.episodes or _EPISODES):
                         outcomes[name].append(outcome)
                         if outcome.is_cut and not (self.episodes or self.episode_limit):
@@ -155,24 +156,36 @@ def play(
 ) -> Iterator[Outcome]:
     """Episode after episode, until `stop()` is true."""
     attach(actor, (environment,))
-    tracker = EpisodeTracker(environment.reward_spec())
-    while True:
-        timestep, length, is_cut = environment.reset(), 0, False
-        actor.observe_first(timestep)
-        if recorder is not None:
-            recorder.add_first(timestep)
-        while not timestep.last():
-            if stop():
-                return
-            action = actor.select_action(timestep.observation)
-            timestep, length = environment.step(action), length + 1
-            if is_cut := length == episode_limit and not timestep.last():
-                timestep = timestep._replace(step_type=dm_env.StepType.LAST)
-            actor.observe(action, timestep)
-            if recorder is not None:
-                recorder.add(action, timestep)
-            tracker.step(timestep.reward)
-        yield Outcome(tracker.finish()["episode_return"], length, is_cut)
+    monitor = _Monitor(environment, episode_limit, recorder)
+    for length in play_episodes(monitor, actor, should_update=False, stop=stop):
+        yield Outcome(monitor.tracker.finish()["episode_return"], length, monitor.is_cut)
+
+
+class _Monitor:
+    """Truncates an environment's episodes at `limit` steps, sums their rewards and records them."""
+
+    def __init__(self, environment: dm_env.Environment, limit: int, recorder: Adder | None) -> None:
+        self._environment, self._limit, self._recorder = environment, limit, recorder
+        self._length = 0
+        self.tracker = EpisodeTracker(environment.reward_spec())
+        self.is_cut = False
+
+    def reset(self) -> dm_env.TimeStep:
+        self._length, self.is_cut = 0, False
+        timestep = self._environment.reset()
+        if self._recorder is not None:
+            self._recorder.add_first(timestep)
+        return timestep
+
+    def step(self, action: NestedArray) -> dm_env.TimeStep:
+        timestep = self._environment.step(action)
+        self._length += 1
+        if self._length == self._limit and not timestep.last():
+            timestep, self.is_cut = timestep._replace(step_type=dm_env.StepType.LAST), True
+        if self._recorder is not None:
+            self._recorder.add(action, timestep)
+        self.tracker.step(timestep.reward)
+        return timestep
 
 
 def total_of(reward: Any, scored: Sequence[Any] | None = None) -> float:

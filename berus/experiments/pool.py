@@ -1,24 +1,64 @@
-"""Worker processes on this machine. Each can die without taking the others' work with it."""
+"""Runs tasks in worker processes. Each worker can die without losing the others' work."""
 
 import collections
 import contextlib
+import functools
 import os
 import queue
 import sys
+import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import psutil
 
-from berus.experiments.tasks import Event, Failed, Progress, Task
-from berus.experiments.worker import main
-from berus.user_code import pack
-from berus.workers import POLL_SECONDS, Worker, stop
+from berus.errors import UsageError
+from berus.payload import Modules, Payload
+from berus.worker_process import POLL_SECONDS, Worker, output_marker, serve, stop
 
 MAX_GROWTH_BYTES = 200 * 2**20
 """A worker that grows by this much is replaced: frameworks keep part of every graph they build."""
 
+WARNING = "berus: warning: "
+"""Starts the line of a warning in a worker."""
+
+Task = Callable[[Callable[[float], None]], Any]
+"""Runs in a worker. It is given a function to call with the fraction of the work that is done."""
+
+
+class Progress(NamedTuple):
+    fraction: float
+
+
+class Done(NamedTuple):
+    value: Any
+
+
+class Failed(NamedTuple):
+    summary: str
+    details: str
+    """The traceback, or a dead worker's last output."""
+
+
+Event = Progress | Done | Failed
+
 _Inbox = queue.SimpleQueue[tuple["_Worker", Event | None]]
 """From each worker: its events, then None once it has ended."""
+
+
+class Pool(Protocol):
+    """Workers on this machine or on a Ray cluster."""
+
+    shares_file_system: bool
+
+    def run(
+        self, tasks: Sequence[Task], modules: Modules | None = None
+    ) -> Iterator[tuple[int, Event]]:
+        """Starts `tasks` in order, and yields their events with the index of the task.
+
+        Each task ends with `Done` or `Failed`. The workers import `modules` from the given text.
+        """
 
 
 def available_cores() -> int:
@@ -29,7 +69,7 @@ def available_cores() -> int:
 class LocalPool:
     """Up to `size` workers, started as needed. What they print goes to `echo`, line by line."""
 
-    sees_our_files = True
+    shares_file_system = True
 
     def __init__(self, size: int, echo: Callable[[str], None]) -> None:
         self._size = size
@@ -48,39 +88,41 @@ class LocalPool:
         stop([*self._idle, *self._busy])
         self._idle, self._busy = [], {}
 
-    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Event]]:
+    def run(
+        self, tasks: Sequence[Task], modules: Modules | None = None
+    ) -> Iterator[tuple[int, Event]]:
         waiting = collections.deque(enumerate(tasks))
         while waiting or self._busy:
             while waiting and len(self._busy) < self._size:
                 number, task = waiting.popleft()
-                packed = pack(task)
+                payload = Payload(task, modules or {})
                 worker = self._idle.pop() if self._idle else _Worker(self._inbox, self._echo)
                 self._busy[worker] = number
-                worker.send(packed)
+                worker.send(payload)
 
             worker, message = self._receive()
             if isinstance(message, Progress):
                 yield self._busy[worker], message
             elif message is not None:
-                worker.await_output()
+                worker.wait_for_output()
                 self._idle.append(worker)
                 yield self._busy.pop(worker), message
                 if worker.has_grown():
-                    self._retire(worker)
+                    self._remove_idle(worker)
             elif worker in self._busy:
                 stop([worker])
-                yield self._busy.pop(worker), worker.obituary()
+                yield self._busy.pop(worker), worker.failure()
             elif worker in self._idle:
-                self._retire(worker)
+                self._remove_idle(worker)
 
     def _receive(self) -> tuple["_Worker", Event | None]:
         while True:
             for worker in self._busy:
-                worker.bury_if_dead()
+                worker.reap_if_dead()
             with contextlib.suppress(queue.Empty):
                 return self._inbox.get(timeout=POLL_SECONDS)
 
-    def _retire(self, worker: "_Worker") -> None:
+    def _remove_idle(self, worker: "_Worker") -> None:
         self._idle.remove(worker)
         stop([worker])
 
@@ -96,8 +138,30 @@ class _Worker(Worker):
             self._sizes.append(psutil.Process(self.process.pid).memory_info().rss)
         return len(self._sizes) > 2 and self._sizes[-1] > self._sizes[1] + MAX_GROWTH_BYTES
 
-    def obituary(self) -> Failed:
+    def failure(self) -> Failed:
+        """The event for a task whose worker has died."""
         killed = self.process.returncode == -9
         hint = " The system may have run out of memory; try fewer workers." if killed else ""
-        summary = f"The worker process died ({self.cause_of_death()}).{hint}"
+        summary = f"The worker process died ({self.exit_reason()}).{hint}"
         return Failed(summary, "\n".join([*self.last_lines.copy(), summary, ""]))
+
+
+def main() -> None:
+    """The program of a worker: it runs tasks, and answers each with events."""
+    warnings.formatwarning = lambda message, *_, **__: f"{WARNING}{message}\n"
+    serve(functools.partial(_run_task, output_marker()))
+
+
+def _run_task(
+    mark_output: Callable[[], object], payload: Payload, send: Callable[[Event], None]
+) -> None:
+    def finish(event: Event) -> None:
+        mark_output()
+        send(event)
+
+    try:
+        task = payload.open()
+        finish(Done(task(lambda fraction: send(Progress(fraction)))))
+    except (Exception, SystemExit) as error:
+        kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+        finish(Failed(f"{kind}{error}", traceback.format_exc()))

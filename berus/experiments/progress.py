@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from berus.experiments.worker import WARNING
+from berus.experiments.pool import WARNING
 from berus.loggers.throttle import Throttle
 
 _LOG_SECONDS = 30

@@ -9,10 +9,9 @@ from berus.agents.runtime.registry import BUILT_IN
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentSource, as_json, is_plain
-from berus.experiments.versions import versions
 from berus.fingerprint import fingerprint
-from berus.run_record import VERSION_1, RunRecord
-from berus.scorecard.secrets import without_secrets
+from berus.run_record import VERSION_1, RunRecord, current_versions
+from berus.scorecard.redaction import without_secrets
 
 _FIXED = ("seed", "replay", "episodes", "stop_when_solved", "envs", "players", "shared_weights")
 """The settings that cannot change within a run."""
@@ -162,7 +161,7 @@ def plan_run(
         has_agent_copy=agent.text is not None,
         config=as_json(config),
         objects=[name for name, value in config.items() if not is_plain(value)],
-        versions=versions(record.replay),
+        versions=current_versions(record.replay),
         environment=None if environment is None else environment.name,
         environment_digest=code.environment_digest,
         players={name: player.name for name, player in players.items()},

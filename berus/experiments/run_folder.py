@@ -9,10 +9,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import filelock
+
 from berus.agents.runtime.checkpoint import STATE, checkpoint_files
 from berus.agents.runtime.saved_policy import BEST_POLICY, LAST_POLICY
 from berus.errors import UsageError
-from berus.experiments.lock import FolderLock
 from berus.experiments.resuming import Plan, Plans, changed_settings
 from berus.files import atomic_write, drafts_of
 from berus.run_record import RECORD_NAME, DamagedRecord, Kind, RunRecord, kind_of
@@ -45,6 +46,8 @@ _OTHERS: dict[Kind, list[str]] = {
     ],
 }
 
+_LOCK_TIMEOUT_SECONDS = 60
+
 
 def stored_record(folder: Path, kind: Kind) -> RunRecord | None:
     """The record of a run of that kind that has results to resume from. It takes no lock."""
@@ -53,6 +56,64 @@ def stored_record(folder: Path, kind: Kind) -> RunRecord | None:
         if record and record.kind == kind and _has_results(folder, kind):
             return record
     return None
+
+
+class FolderLock:
+    """Keeps two runs out of one folder. The system frees the lock when its process dies.
+
+    The shards of a sweep share a folder: each locks its own `part` of the same number of `parts`.
+    """
+
+    def __init__(self, folder: Path, part: int = 0, parts: int = 1) -> None:
+        self._folder = folder
+        self._locks = folder / ".locks"
+        self._suffix = f"-of-{parts}.lock"
+        self._own = filelock.FileLock(self._locks / f"{part}{self._suffix}", timeout=0)
+
+    def __enter__(self) -> "FolderLock":
+        try:
+            self._locks.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot use {self._folder} as a folder: {error.strerror}.") from None
+        with self.exclusive():
+            if any(not name.endswith(self._suffix) for name in self.others()):
+                raise self._in_use()
+            try:
+                self._own.acquire()
+            except filelock.Timeout:
+                raise self._in_use() from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._own.release()
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Makes the other shards wait, for a brief change to the files that all of them share."""
+        try:
+            held = filelock.FileLock(self._locks / "gate.lock").acquire(_LOCK_TIMEOUT_SECONDS)
+        except filelock.Timeout:
+            raise self._in_use() from None
+        with held:
+            yield
+
+    def others(self) -> list[str]:
+        """The lock files that other processes hold. Call it only within `exclusive`."""
+        own = Path(self._own.lock_file).name
+        return [p.name for p in self._locks.glob("*-of-*.lock") if p.name != own and _is_held(p)]
+
+    def _in_use(self) -> UsageError:
+        return UsageError(
+            f"{self._folder} is in use by another run. Wait for it to end, or choose another --out."
+        )
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with filelock.FileLock(path, timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 class RunFolder:

@@ -14,22 +14,20 @@ from berus.config import Count, checked
 from berus.environments import mnist
 from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource
-from berus.experiments.job import Job
-from berus.experiments.lock import FolderLock
-from berus.experiments.plan import Item, Run, Shard, plan_items, plan_runs
-from berus.experiments.pool import LocalPool, available_cores
+from berus.experiments.pool import Done, Failed, LocalPool, Pool, Progress, available_cores
 from berus.experiments.progress import SweepProgress
 from berus.experiments.ray.session import check_ray
-from berus.experiments.results_folder import ResultsFolder
 from berus.experiments.resuming import Code, Plan, Plans, plan_run
-from berus.experiments.run_folder import stored_record
-from berus.experiments.tasks import Done, Failed, Pool, Progress, Task
+from berus.experiments.run_folder import FolderLock, stored_record
+from berus.experiments.sweep_folder import SweepFolder
+from berus.experiments.sweep_job import Job
+from berus.experiments.sweep_plan import Item, Run, Shard, plan_items, plan_runs
 from berus.files import PathLike
+from berus.payload import Modules, user_modules
 from berus.replay import check_backend
 from berus.run_record import RunRecord
 from berus.scorecard.catalogue import experiment_of, select
 from berus.signals import exit_on_sigterm
-from berus.user_code import Modules, Pinned, user_modules
 
 if TYPE_CHECKING:
     from berus.scorecard import Report
@@ -109,21 +107,19 @@ def bsuite(
         stack.enter_context(exit_on_sigterm())
         display = stack.enter_context(SweepProgress(progress))
         local = stack.enter_context(LocalPool(workers or available_cores(), display.say))
-        inspection = _inspect(local, source, runs, named)
+        info = _inspect_agent(local, source, runs, named)
         pool: Pool = local
         if ray is not None:
             from berus.experiments.ray.pool import ray_pool
 
             local.close()
-            pool = stack.enter_context(ray_pool(ray, workers, inspection.modules, display.say))
+            pool = stack.enter_context(ray_pool(ray, workers, display.say))
         folders = [
-            ResultsFolder(
-                path, "bsuite", stack.enter_context(FolderLock(path, *share)), source.text
-            )
+            SweepFolder(path, "bsuite", stack.enter_context(FolderLock(path, *share)), source.text)
             for path in (run.folder for run in runs)
         ]
         # A refusal for the last run must find the first one unchanged.
-        choices = zip(folders, inspection.plans, strict=True)
+        choices = zip(folders, info.plans, strict=True)
         plans = [folder.choose(both, force) for folder, both in choices]
         for backend in {plan.record.replay for plan in plans}:
             check_backend(backend)
@@ -133,22 +129,21 @@ def bsuite(
             folder.resume(plan) if plan.resumes else folder.start(plan)
             stack.callback(folder.end)
         items = plan_items([plan.record.episodes for plan in plans], ids, share)
-        _Sweep(source, inspection.sources, runs, plans, folders, mnist_dir, display).run(
-            pool, items
-        )
+        sweep = _Sweep(source, info.modules, runs, plans, folders, mnist_dir, display)
+        sweep.run(pool, items)
     return scorecard.report(os.path.expanduser(out))
 
 
 @dataclasses.dataclass
 class _Sweep:
-    """Takes the unfinished items through a pool and into their folders."""
+    """Runs the unfinished items in a pool, and saves each result in the folder of its run."""
 
     agent: AgentSource
-    sources: dict[str, bytes]
+    modules: Modules
     """The agent's modules as they were hashed. A worker that starts after an edit gets these."""
     runs: list[Run]
     plans: list[Plan]
-    folders: list[ResultsFolder]
+    folders: list[SweepFolder]
     mnist_dir: Path | None
     display: SweepProgress
 
@@ -172,10 +167,11 @@ class _Sweep:
             raise SweepError("\n".join([*problems, "Running again redoes only these ids."]))
 
     def _execute(self, pool: Pool, items: list[Item]) -> list[str]:
-        """Returns an account of each failure."""
+        """Returns a message for each failure."""
         failures = []
         self.display.start([item.expected_steps for item in items])
-        for number, event in pool.run([self._task(item, pool) for item in items]):
+        jobs = [self._job(item, pool) for item in items]
+        for number, event in pool.run(jobs, self.modules):
             item = items[number]
             folder = self.folders[item.run]
             name = item.bsuite_id + (f" ({folder.path.name})" if len(self.runs) > 1 else "")
@@ -184,8 +180,8 @@ class _Sweep:
                     self.display.advance(number, fraction)
                 case Done(outcome):
                     folder.save(item.bsuite_id, outcome)
-                    news = f"{name}: {outcome.steps:,} steps in {outcome.seconds:.1f} s"
-                    self.display.end(number, news)
+                    message = f"{name}: {outcome.steps:,} steps in {outcome.seconds:.1f} s"
+                    self.display.end(number, message)
                 case Failed(summary, details):
                     path = folder.save_failure(item.bsuite_id, details)
                     headline = summary.partition("\n")[0][:300]
@@ -198,12 +194,8 @@ class _Sweep:
         assert self.mnist_dir is not None
         return mnist.files_in(self.mnist_dir)
 
-    def _task(self, item: Item, pool: Pool) -> Task:
-        job = self._job(item, pool)
-        return Pinned(job, self.sources) if self.sources else job
-
     def _job(self, item: Item, pool: Pool) -> Job:
-        carries_mnist = _needs_mnist(item.bsuite_id) and not pool.sees_our_files
+        sends_mnist = _needs_mnist(item.bsuite_id) and not pool.shares_file_system
         plan = self.plans[item.run]
         return Job(
             bsuite_id=item.bsuite_id,
@@ -213,7 +205,7 @@ class _Sweep:
             episodes=item.episodes,
             stop_when_solved=plan.record.stop_when_solved,
             mnist_dir=self.mnist_dir,
-            mnist_files=self._mnist_files if carries_mnist else None,
+            mnist_files=self._mnist_files if sends_mnist else None,
         )
 
 
@@ -221,30 +213,29 @@ def _needs_mnist(bsuite_id: str) -> bool:
     return experiment_of(bsuite_id).task == "mnist"
 
 
-class _Inspection(NamedTuple):
+class _AgentInfo(NamedTuple):
     plans: list[Plans]
     modules: Modules
-    sources: dict[str, bytes]
     takes_seed: bool
 
 
-def _inspect(
+def _inspect_agent(
     pool: Pool, agent: AgentSource, runs: list[Run], named: Mapping[str, Any]
-) -> _Inspection:
+) -> _AgentInfo:
     """Has a worker load the agent, so that this process never imports the agent's framework."""
     stored = [stored_record(run.folder, "bsuite") for run in runs]
     [(_, event)] = pool.run([functools.partial(_make_plans, agent, runs, named, stored)])
     if isinstance(event, Failed):
         raise UsageError(event.summary)
     assert isinstance(event, Done)
-    inspection: _Inspection = event.value
-    if not inspection.takes_seed:
+    info: _AgentInfo = event.value
+    if not info.takes_seed:
         warnings.warn(
             f"{agent.name} takes no seed. The global generators are seeded for it, but any "
             "generator of its own will not follow --seed. Give it a `seed` parameter.",
             stacklevel=3,
         )
-    return inspection
+    return info
 
 
 def _make_plans(
@@ -253,22 +244,22 @@ def _make_plans(
     named: Mapping[str, Any],
     stored: list[RunRecord | None],
     _: Callable[[float], None],
-) -> _Inspection:
+) -> _AgentInfo:
     code = Code.of(agent)
     sources = {} if agent.code is None else agent.code.sources()
     makers = [
         functools.partial(plan_run, code, run.options, {**named, "seed": run.seed}) for run in runs
     ]
     plans = [Plans.of(make, old) if old else None for make, old in zip(makers, stored, strict=True)]
-    # A further seed or point of the grid takes after a run that this command resumes.
+    # A new seed or point of the grid inherits the stored options of a run that is resumed.
     resumed = (
         old
         for old, both in zip(stored, plans, strict=True)
         if old and both and isinstance(both.resumed, Plan) and not both.resumed.conflicts(old)
     )
-    model = next(resumed, None)
+    template = next(resumed, None)
     complete = [
-        both or Plans(make(model)._replace(resumes=False), None)
+        both or Plans(make(template)._replace(resumes=False), None)
         for make, both in zip(makers, plans, strict=True)
     ]
-    return _Inspection(complete, user_modules(), sources, agent.takes_seed())
+    return _AgentInfo(complete, user_modules(sources), agent.takes_seed())

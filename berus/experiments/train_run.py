@@ -12,9 +12,8 @@ from berus.config import Count, Natural, Positive, checked
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource
-from berus.experiments.lock import FolderLock
 from berus.experiments.resuming import Plans
-from berus.experiments.run_folder import CHECKPOINT, FORCE, RunFolder, stored_record
+from berus.experiments.run_folder import CHECKPOINT, FORCE, FolderLock, RunFolder, stored_record
 from berus.experiments.training_request import TrainingRequest, checked_spec, evaluation_sets
 from berus.files import PathLike
 from berus.loops import EnvLoopObserver

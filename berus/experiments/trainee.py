@@ -17,8 +17,8 @@ from berus.errors import UsageError
 from berus.experiments.agents import AgentSource, close
 from berus.finite import check_timestep, first_fault, is_finite
 from berus.loops import VectorActor
-from berus.loops.attaching import attach
-from berus.loops.vector_actor import Alone
+from berus.loops.environment_loop import attach
+from berus.loops.vector_actor import SingleEnvironmentAdapter
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 
@@ -155,10 +155,14 @@ class _FromFactory(Trainee):
         self._make = functools.partial(source.build, spec, options)
         self._made: Any = self._make(seed, seed)
         self.saveable = hasattr(self._made, "save") and hasattr(self._made, "restore")
-        actor = self._made if isinstance(self._made, VectorActor) else Alone(self._made)
+        actor = (
+            self._made
+            if isinstance(self._made, VectorActor)
+            else SingleEnvironmentAdapter(self._made)
+        )
         counts = checkpoint.state.get("training", {}).get("counts", {}) if checkpoint else {}
         self.actor = _WithoutNaN(actor, counts.get("steps", 0))
-        if count > 1 and isinstance(actor, Alone):
+        if count > 1 and isinstance(actor, SingleEnvironmentAdapter):
             raise UsageError(
                 f"{source.name} makes an actor for one environment. Leave out --envs, or have it "
                 "make a berus.loops.VectorActor too."

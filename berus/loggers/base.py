@@ -1,12 +1,15 @@
-"""The logger interface, and the loggers that need no device."""
+"""The logger interface, the rows that it takes, and the loggers that have no output."""
 
 import abc
 import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 LoggingData: TypeAlias = Mapping[str, Any]
+"""One row for a logger: values by name. They may be numbers, text, arrays, tensors or nests."""
 
 
 class Logger(abc.ABC):
@@ -65,3 +68,32 @@ class Dispatcher(Logger):
         with contextlib.ExitStack() as closing:
             for logger in self._loggers:
                 closing.callback(logger.close)
+
+
+def plain_row(data: LoggingData) -> dict[str, Any]:
+    """Tensors become numbers or lists, and `{"a": {"b": 1}}` becomes `{"a/b": 1}`."""
+    return dict(entry for key, value in data.items() for entry in _entries(str(key), value))
+
+
+def _entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from _entries(f"{name}/{key}", part)
+    else:
+        yield name, _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "detach"):  # PyTorch converts no tensor that has a gradient or is on a GPU.
+        value = value.detach().cpu()
+    if not hasattr(value, "__array__"):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind == "f" and array.itemsize < 8:
+        # By way of text, so that float32's 0.1 is logged as 0.1 and not 0.10000000149011612.
+        array = array.astype(str).astype(float)
+    return array.tolist()

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from berus.files import PathLike, atomic_write, writing
-from berus.loggers.base import Logger, LoggingData
+from berus.loggers.base import Logger, LoggingData, plain_row
 from berus.loggers.throttle import Throttle
-from berus.loggers.values import plain_row
 
 
 class CSVLogger(Logger):

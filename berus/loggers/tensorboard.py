@@ -9,8 +9,7 @@ import numpy as np
 
 from berus.config import Natural, checked
 from berus.files import PathLike, writing
-from berus.loggers.base import Logger, LoggingData
-from berus.loggers.values import plain_row
+from berus.loggers.base import Logger, LoggingData, plain_row
 
 MAX_ELEMENTS = 64
 """An array of up to this many numbers becomes a curve for each. A larger one is left out."""

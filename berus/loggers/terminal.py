@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Callable
 
-from berus.loggers.base import Logger, LoggingData
+from berus.loggers.base import Logger, LoggingData, plain_row
 from berus.loggers.throttle import Throttle
-from berus.loggers.values import plain_row
 
 
 class TerminalLogger(Logger):

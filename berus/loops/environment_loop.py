@@ -1,17 +1,19 @@
 """One actor in one environment."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
 import dm_env
 
 from berus.core import Actor
+from berus.errors import UsageError
 from berus.loggers import Counter, Logger, make_default_logger
-from berus.loops.attaching import attach
-from berus.loops.limits import limits
 from berus.loops.observers import EnvLoopObserver
 from berus.loops.tracker import EpisodeTracker, tracker_for
+
+_LAST = dm_env.StepType.LAST
 
 
 class EnvironmentLoop:
@@ -94,7 +96,7 @@ class EnvironmentLoop:
 
         With neither limit, it runs until it is interrupted.
         """
-        max_episodes, max_steps = limits(num_episodes, num_steps)
+        max_episodes, max_steps = run_limits(num_episodes, num_steps)
         episodes = steps = 0
         while episodes < max_episodes and steps < max_steps:
             result = self.run_episode()
@@ -102,3 +104,46 @@ class EnvironmentLoop:
             steps += result["episode_length"]
             self._logger.write(result)
         return steps
+
+
+def play_episodes(
+    environment: dm_env.Environment,
+    actor: Actor,
+    *,
+    should_update: bool,
+    stop: Callable[[], bool] | None = None,
+) -> Iterator[int]:
+    """Yields the length of episode after episode, until `stop()` is true before a step.
+
+    This is `EnvironmentLoop` without its statistics, which cost more than a bandit's whole
+    episode. Of the environment, it uses only `reset` and `step`, so the caller does the `attach`.
+    """
+    while True:
+        timestep, length = environment.reset(), 0
+        actor.observe_first(timestep)
+        while timestep.step_type != _LAST:
+            if stop is not None and stop():
+                return
+            action = actor.select_action(timestep.observation)
+            timestep = environment.step(action)
+            actor.observe(action, timestep)
+            if should_update:
+                actor.update()
+            length += 1
+        yield length
+
+
+def attach(actor: object, environments: Sequence[dm_env.Environment]) -> None:
+    """Calls the actor's `attach_environments`, if it has one, so that it can plan in copies."""
+    if hook := getattr(actor, "attach_environments", None):
+        hook(environments)
+
+
+def run_limits(num_episodes: int | None, num_steps: int | None) -> tuple[float, float]:
+    """The limits on episodes and on steps of a loop's `run`, infinite where none is given."""
+    if num_episodes is not None and num_steps is not None:
+        raise UsageError("Give num_episodes or num_steps, not both.")
+    return (
+        math.inf if num_episodes is None else num_episodes,
+        math.inf if num_steps is None else num_steps,
+    )

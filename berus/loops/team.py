@@ -10,7 +10,7 @@ import tree
 from berus.config import Count, checked
 from berus.core import Actor
 from berus.errors import UsageError
-from berus.loops.vector_actor import Alone, VectorActor
+from berus.loops.vector_actor import SingleEnvironmentAdapter, VectorActor
 from berus.multi_agent import AgentID, Turns, acts, check_agents
 from berus.specs import MultiAgentSpec
 from berus.types import NestedArray
@@ -127,4 +127,4 @@ def _in_lanes(actor: Any, agents: Sequence[AgentID], count: int) -> Any:
             f"would get {len(agents) * count}. Give each agent an actor of its own in one "
             "environment, or use a berus.loops.VectorActor."
         )
-    return Alone(actor)
+    return SingleEnvironmentAdapter(actor)

@@ -10,7 +10,7 @@ from dm_env import specs
 
 from berus.config import Count, checked
 from berus.errors import UsageError
-from berus.loggers.values import plain_row
+from berus.loggers.base import plain_row
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers.leaves import leaves_for
 

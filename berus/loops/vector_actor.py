@@ -35,8 +35,8 @@ class VectorActor(abc.ABC):
         """Learns, or fetches newer weights. A loop calls it once for each batch of steps."""
 
 
-class Alone(VectorActor):
-    """An actor for one environment, in a vector loop of one."""
+class SingleEnvironmentAdapter(VectorActor):
+    """Makes an `Actor` a `VectorActor` for exactly one environment."""
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor

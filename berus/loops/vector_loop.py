@@ -8,8 +8,7 @@ import dm_env
 from berus.environments.vector import VectorEnvironment
 from berus.errors import UsageError
 from berus.loggers import Counter, Logger, make_default_logger
-from berus.loops.attaching import attach
-from berus.loops.limits import limits
+from berus.loops.environment_loop import attach, run_limits
 from berus.loops.observers import EnvLoopObserver
 from berus.loops.tracker import EpisodeTracker, tracker_for
 from berus.loops.vector_actor import VectorActor
@@ -71,7 +70,7 @@ class VectorLoop:
         It stops after the batch that reaches the limit, and the next call goes on with the
         unfinished episodes. With neither limit, it runs until it is interrupted.
         """
-        max_episodes, max_steps = limits(num_episodes, num_steps)
+        max_episodes, max_steps = run_limits(num_episodes, num_steps)
         count = len(self._environments)
         episodes = steps = 0
         attach(self._actor, [self._environments[index] for index in range(count)])

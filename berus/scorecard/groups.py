@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from berus.scorecard.runs import ROWS, Run, Status, recipe
-from berus.scorecard.secrets import path_without_secrets, without_secrets
+from berus.scorecard.redaction import path_without_secrets, without_secrets
+from berus.scorecard.runs import ROWS, Run, Status, settings_but_seed
 
 MARKS = {Status.COMPLETE: "", Status.ESTIMATE: "~", Status.PARTIAL: "*"}
 MEANINGS = {
@@ -105,7 +105,10 @@ def _told_apart(labels: Sequence[str], marks: Iterable[object]) -> list[str]:
 def _is_other_seed(run: Run, other: Run) -> bool:
     if run.record is None or other.record is None:
         return False
-    return recipe(run.record) == recipe(other.record) and run.record.seed != other.record.seed
+    return (
+        settings_but_seed(run.record) == settings_but_seed(other.record)
+        and run.record.seed != other.record.seed
+    )
 
 
 def settings(run: Run) -> dict[str, str]:

@@ -1,22 +1,25 @@
 """A run: one agent with one seed, found in a folder or in the folders of its shards."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from berus.errors import UsageError
+from berus.errors import UsageError, unknown
 from berus.files import PathLike
 from berus.run_record import RunRecord, kind_of
 from berus.scorecard.catalogue import ALL_IDS, CATEGORIES, EXPERIMENTS, Experiment
 from berus.scorecard.results import is_results_name, read_folder
 from berus.scorecard.scoring import Histories, History, episodes_run, is_finished, score
-from berus.scorecard.shipped import is_shipped, unpacked
+from berus.scratch import ScratchFolder
 
 MAX_DEPTH = 3
 """How many levels of subfolders are searched for runs."""
@@ -24,6 +27,9 @@ MAX_DEPTH = 3
 MEAN = "mean"
 ROWS = {MEAN: tuple(EXPERIMENTS), **CATEGORIES, **{name: (name,) for name in EXPERIMENTS}}
 """Everything that has a score, with the experiments that it averages."""
+
+_SHIPPED_PREFIX = "berus:"
+"""Starts the name of results that come with berus, each a zip file of a run's folder."""
 
 
 class Status(enum.IntEnum):
@@ -114,7 +120,7 @@ class Run:
         }
 
 
-def recipe(record: RunRecord) -> dict[str, Any]:
+def settings_but_seed(record: RunRecord) -> dict[str, Any]:
     """What runs have in common when they differ only in their seed."""
     return {
         "agent": record.agent,
@@ -131,11 +137,15 @@ def load_runs(dirs: Sequence[PathLike]) -> list[Run]:
         raise UsageError("Name at least one folder of bsuite results.")
     try:
         tops = [os.fspath(top) for top in dirs]
-        found = {top: [top] if is_shipped(top) else _run_folders(top) for top in tops}
+        found = {top: [top] if _is_shipped(top) else _run_folders(top) for top in tops}
         shards: dict[object, dict[str, RunRecord | None]] = {}
         for folder in _each_once(folder for folders in found.values() for folder in folders):
-            record = None if is_shipped(folder) else _read_record(Path(folder))
-            key = (record.seed, *recipe(record).values()) if record and record.sharded else folder
+            record = None if _is_shipped(folder) else _read_record(Path(folder))
+            key = (
+                (record.seed, *settings_but_seed(record).values())
+                if record and record.sharded
+                else folder
+            )
             shards.setdefault(key, {})[folder] = record
         return [_load(records, found) for records in shards.values()]
     except OSError as error:
@@ -155,7 +165,7 @@ def _each_once(folders: Iterable[str]) -> list[str]:
 
 def _load(records: Mapping[str, RunRecord | None], found: Mapping[str, list[str]]) -> Run:
     folders = list(records)
-    if is_shipped(name := folders[0]):
+    if _is_shipped(name := folders[0]):
         return _load_shipped(name)
     histories: dict[str, History] = {}
     for folder in folders:
@@ -168,7 +178,7 @@ def _load(records: Mapping[str, RunRecord | None], found: Mapping[str, list[str]
 
 def _load_shipped(name: str) -> Run:
     """Its agent takes the name too, so that it never counts as a seed of the user's own run."""
-    with unpacked(name) as folder:
+    with unpack_shipped(name) as folder:
         record, histories = RunRecord.read(folder), read_folder(folder)
     return Run(name, (name,), record and dataclasses.replace(record, agent=name), histories)
 
@@ -196,3 +206,20 @@ def _search(folder: str, depth: int) -> list[str]:
     inside = [run for child in children for run in _search(child, depth - 1)]
     is_run = has_results or (not inside and kind_of(Path(folder)) == "bsuite")
     return [folder] * is_run + inside
+
+
+def _is_shipped(name: str) -> bool:
+    return name.startswith(_SHIPPED_PREFIX) and not os.path.exists(name)
+
+
+@contextlib.contextmanager
+def unpack_shipped(name: str) -> Iterator[Path]:
+    """A temporary folder with the results that `name`, such as "berus:dqn", stands for."""
+    files = resources.files(__package__).joinpath("results").iterdir()
+    archives = {_SHIPPED_PREFIX + file.name.removesuffix(".zip"): file for file in files}
+    if name not in archives:
+        raise unknown("set of shipped results", name, sorted(archives))
+    with ScratchFolder() as folder:
+        with archives[name].open("rb") as file, zipfile.ZipFile(file) as archive:
+            archive.extractall(folder)
+        yield folder

@@ -40,21 +40,21 @@ class GymWrapper(EnvironmentWrapper):
         self._actions = Translation.of_space("action", environment.action_space)
         self._seed = seed
         self._info: dict[str, Any] | None = None
-        self._as_given: Any = None
+        self.unconverted_observation: Any = None
         """The latest observation before its conversion, which `berus check` looks at."""
         self._in_episode = False
 
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
-        self._as_given, self._info = _parts("reset", result, "observation", "info")
+        self.unconverted_observation, self._info = _parts("reset", result, "observation", "info")
         self._seed, self._in_episode = None, True
-        return dm_env.restart(self._observations.from_gymnasium(self._as_given))
+        return dm_env.restart(self._observations.from_gymnasium(self.unconverted_observation))
 
     def step(self, action: NestedArray) -> dm_env.TimeStep:
         if not self._in_episode:
             return self.reset()
         result = self._environment.step(self._actions.to_gymnasium(action))
-        self._as_given, reward, terminated, truncated, self._info = _parts(
+        self.unconverted_observation, reward, terminated, truncated, self._info = _parts(
             "step", result, "observation", "reward", "terminated", "truncated", "info"
         )
         self._in_episode = not (terminated or truncated)
@@ -66,7 +66,7 @@ class GymWrapper(EnvironmentWrapper):
             dm_env.StepType.MID if self._in_episode else dm_env.StepType.LAST,
             reward,
             0.0 if terminated else 1.0,
-            self._observations.from_gymnasium(self._as_given),
+            self._observations.from_gymnasium(self.unconverted_observation),
         )
 
     def get_info(self) -> dict[str, Any] | None:

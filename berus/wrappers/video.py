@@ -1,25 +1,37 @@
 """Records episodes as videos."""
 
+import contextlib
+import importlib.util
+import io
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import dm_env
 import numpy as np
+import numpy.typing as npt
 import tree
 from dm_env import specs
 
 from berus.config import Count, Positive, checked
-from berus.errors import UsageError
+from berus.errors import UsageError, unknown
 from berus.files import PathLike, atomic_write
+from berus.scratch import ScratchFolder
 from berus.types import NestedArray
 from berus.wrappers.base import EnvironmentWrapper
 from berus.wrappers.leaves import leaves_for
-from berus.wrappers.video_files import Frame, enlarged, writer_for
 
 MAX_BYTES = 2**28
 """Frames are held in memory up to this size. A longer episode goes on in another file."""
+
+Frame = npt.NDArray[np.uint8]
+"""[height, width, 3]"""
+
+_LEAST_SIZE = 128
+_FASTEST_GIF = 50
+"""Frames a second. Browsers play a faster GIF at 10."""
 
 
 class VideoWrapper(EnvironmentWrapper):
@@ -57,7 +69,7 @@ class VideoWrapper(EnvironmentWrapper):
         self._frame_rate: float = checked("frame_rate", frame_rate, Positive)
         self._record_every: int = checked("record_every", record_every, Count)
         self._format = format
-        self._write = writer_for(format)
+        self._write = _encoder_for(format)
         self._renderers = [render] if render else [_from_method, _from_physics]
         self._folder = Path(path).expanduser().absolute()
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -83,7 +95,7 @@ class VideoWrapper(EnvironmentWrapper):
             self._flush()
             self._episode += 1
         if self._episode % self._record_every == 0:
-            frame = enlarged(self._draw(timestep.observation))
+            frame = _enlarged(self._draw(timestep.observation))
             if self._frames and self._frames[0].shape != frame.shape:
                 self._flush()
             self._frames.append(frame)
@@ -167,3 +179,48 @@ def _rgb(image: Any, low: float, high: float) -> Frame:
     """From one channel or three, in which `low` is black and `high` is white."""
     levels = np.nan_to_num((image.astype(np.float32) - low) * (255 / (high - low)))
     return np.broadcast_to(levels.round().clip(0, 255), (*image.shape[:2], 3)).astype(np.uint8)
+
+
+def _encoder_for(format: str) -> Callable[[Sequence[Frame], float], bytes]:
+    """The function that turns frames and their rate into the bytes of a file in `format`."""
+    writers = {"gif": _gif, "mp4": _mp4}
+    if format not in writers:
+        raise unknown("video format", str(format), writers)
+    if format == "mp4" and importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise UsageError('MP4 needs `pip install imageio-ffmpeg`. Or record with format="gif".')
+    return writers[format]
+
+
+def _enlarged(frame: Frame) -> Frame:
+    """Makes squares of the pixels of a tiny frame, such as a grid world's."""
+    factor = math.ceil(_LEAST_SIZE / max(frame.shape[:2]))
+    return frame if factor == 1 else frame.repeat(factor, 0).repeat(factor, 1)
+
+
+def _gif(frames: Sequence[Frame], rate: float) -> bytes:
+    from PIL import Image
+
+    stride = math.ceil(rate / _FASTEST_GIF)
+    first, *rest = map(Image.fromarray, frames[::-1][::stride][::-1])  # Keeps the last frame.
+    # A GIF counts in hundredths of a second. Rounding the times, not the gaps, avoids a drift.
+    times = np.floor(np.arange(len(rest) + 2) * 100 * stride / rate + 0.5)
+    gaps = [10 * int(gap) for gap in np.diff(times)]
+    video = io.BytesIO()
+    first.save(video, "GIF", save_all=True, append_images=rest, duration=gaps, loop=0)
+    return video.getvalue()
+
+
+def _mp4(frames: Sequence[Frame], rate: float) -> bytes:
+    import imageio_ffmpeg
+
+    height, width, _ = frames[0].shape
+    padding = (0, height % 2), (0, width % 2), (0, 0)  # H.264 needs even sides.
+    size = width + width % 2, height + height % 2
+    with ScratchFolder() as folder:
+        path = folder / "video.mp4"
+        encoder = imageio_ffmpeg.write_frames(str(path), size, fps=rate, macro_block_size=2)
+        with contextlib.closing(encoder):
+            encoder.send(None)
+            for frame in frames:
+                encoder.send(np.pad(frame, padding, "edge").tobytes())
+        return path.read_bytes()

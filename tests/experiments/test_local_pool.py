@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from berus.experiments.pool import LocalPool
-from berus.experiments.tasks import Done, Failed
+from berus.experiments.pool import Done, Failed, LocalPool
 
 
 @pytest.mark.parametrize(("divisor", "ending"), [(1, Done), (0, Failed)])

@@ -3,6 +3,7 @@
 import csv
 import ipaddress
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -13,7 +14,7 @@ import sys
 import pytest
 
 import berus
-from berus.user_code import Parcel, user_modules
+from berus.payload import Payload, user_modules
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.xdist_group("ray")
@@ -89,6 +90,7 @@ def is_loopback(text):
 
 FAULTY = """
 import os
+import pickle
 import berus
 
 class Faulty(berus.wrappers.EnvironmentWrapper):
@@ -157,14 +159,14 @@ def test_a_sweep_on_a_private_ray_equals_a_local_one_and_stays_on_loopback(
         assert all(map(is_loopback, addresses)), addresses
 
 
-def test_a_parcel_brings_the_users_modules_to_a_machine_without_them(tmp_path, monkeypatch):
+def test_a_payload_brings_the_users_modules_to_a_machine_without_them(tmp_path, monkeypatch):
     (tmp_path / "carried" / "inner").mkdir(parents=True)
     (tmp_path / "carried" / "inner" / "__init__.py").write_text("from .parts import answer")
     (tmp_path / "carried" / "inner" / "parts.py").write_text("def answer(): return 42")
     monkeypatch.syspath_prepend(tmp_path)
     from carried.inner import answer
 
-    packed = berus.user_code.pack(Parcel(answer, user_modules()))
+    packed = pickle.dumps(Payload(answer, user_modules()))
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).open()())"
     assert subprocess.check_output([sys.executable, "-c", program], input=packed) == b"42\n"
 

@@ -4,7 +4,7 @@ import pytest
 
 import berus
 from berus.run_record import RunRecord
-from berus.scorecard.shipped import unpacked
+from berus.scorecard.runs import unpack_shipped
 
 
 def test_random_comes_whole_and_scores_as_published():
@@ -27,7 +27,7 @@ def test_generalist_comes_whole():
 
 
 def test_a_shipped_run_stands_apart_from_the_users_own_seeds(make_run, catch_scoring):
-    with unpacked("berus:dqn") as folder:
+    with unpack_shipped("berus:dqn") as folder:
         record = dataclasses.asdict(RunRecord.read(folder))
     mine = make_run("mine", files=catch_scoring(0.5), **record | {"seed": 1})
     assert list(berus.report(mine, "berus:dqn").to_frame()["group"].unique()) == [

@@ -19,7 +19,7 @@ from berus.experiments.ray.remote_learner import RemoteLearning
 from berus.experiments.ray.workers import Actor, Evaluator, Turn
 from berus.experiments.runner import TURN_SECONDS, Crew, Setup, Stop, dealt
 from berus.loggers import Counter, Logger
-from berus.user_code import Parcel, user_modules
+from berus.payload import Payload, user_modules
 from berus.wrappers.state import save_wrappers
 
 _LIVES = 3
@@ -36,7 +36,7 @@ def ray_crew(
     refresh_steps: int,
     say: Callable[[str], None],
 ) -> Iterator[Crew]:
-    parcel = Parcel(setup, user_modules())
+    parcel = Payload(setup, user_modules())
     with (
         session.session(address, actors + 1),
         contextlib.closing(RemoteLearning(parcel, setup.agent.replay == "reverb", say)) as learning,
@@ -63,7 +63,7 @@ class _Seat:
 
 @dataclasses.dataclass
 class _Evaluation:
-    plan: Parcel
+    plan: Payload
     policy: dict[str, Any]
     record: Callable[[Scores], None]
 
@@ -74,7 +74,7 @@ class _RayCrew(Crew):
     def __init__(
         self,
         setup: Setup,
-        parcel: Parcel,
+        parcel: Payload,
         learning: RemoteLearning,
         actors: int,
         refresh_steps: int,
@@ -89,7 +89,7 @@ class _RayCrew(Crew):
         """The one that is being played, and the newest that waits."""
         self._calls: dict[Any, tuple[_Seat, Callable[[Any], None], Callable[[], None]]] = {}
         """Each open call's seat, what to do with the answer, and how to fill the seat anew."""
-        self._patience = session.Patience("an actor", say)
+        self._patience = session.StartTimeout("an actor", say)
         self._envs = setup.envs
         with contextlib.closing(setup.world(0)) as environment:
             self.restore_wrappers([save_wrappers(environment)])
@@ -126,7 +126,7 @@ class _RayCrew(Crew):
     ) -> None:
         """One that comes while another is played takes the place of any that still waits."""
         busy = bool(self._evaluations)
-        self._evaluations[1:] = [_Evaluation(Parcel(plan, {}), policy(), record)]
+        self._evaluations[1:] = [_Evaluation(Payload(plan, {}), policy(), record)]
         if not busy:
             self._play_next()
         while self.learning.steps >= self._total and self._evaluations and not stop():
@@ -135,7 +135,7 @@ class _RayCrew(Crew):
     def close(self) -> None:
         for seat in (*self._seats, self._judge):
             if seat.process is not None:
-                session.dismiss(seat.process)
+                session.kill(seat.process)
 
     def _listen(self) -> None:
         self.learning.check()
@@ -154,7 +154,7 @@ class _RayCrew(Crew):
                 take(answer)
 
     def _mourn(self, seat: _Seat, death: Exception) -> None:
-        session.dismiss(seat.process)
+        session.kill(seat.process)
         seat.process, seat.quota = None, 0
         seat.deaths_in_a_row += 1
         if seat.deaths_in_a_row >= _LIVES:

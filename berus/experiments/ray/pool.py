@@ -1,7 +1,7 @@
 """Workers on a Ray cluster.
 
-Each Ray actor only keeps an ordinary worker process. So a task meets the same conditions as on
-this machine, and a worker that crashes or grows is dealt with in the same way.
+Each Ray actor runs its tasks in a `LocalPool` of one process. So a task meets the same conditions
+as on this machine, and a worker that crashes or grows is dealt with in the same way.
 """
 
 import collections
@@ -12,22 +12,19 @@ from typing import Any
 
 import ray
 
-from berus.experiments.pool import LocalPool, available_cores
+from berus.experiments.pool import Event, Failed, LocalPool, Pool, Progress, Task, available_cores
 from berus.experiments.ray import session
-from berus.experiments.tasks import Event, Failed, Pool, Progress, Task
-from berus.user_code import Modules, Parcel
+from berus.payload import Modules, Payload
 
 _ATTEMPTS = 3
 
 
 @contextlib.contextmanager
-def ray_pool(
-    address: str, size: int | None, modules: Modules, echo: Callable[[str], None]
-) -> Iterator[Pool]:
+def ray_pool(address: str, size: int | None, echo: Callable[[str], None]) -> Iterator[Pool]:
     """Up to `size` workers; by default, one for each CPU of the cluster."""
     with session.session(address, size or available_cores()):
         cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-        yield _RayPool(size or cpus, modules, echo)
+        yield _RayPool(size or cpus, echo)
 
 
 class SweepWorker:
@@ -40,43 +37,45 @@ class SweepWorker:
     def ready(self) -> None:
         pass
 
-    def follow(self, task: Parcel | None = None) -> tuple[Event, list[str]]:
-        """The next event of the task, which may be a new one, and the lines that it has printed."""
+    def next_event(self, task: Payload | None = None) -> tuple[Event, list[str]]:
+        """Starts `task`, if given. Returns the running task's next event, and its new output."""
         if task is not None:
-            self._events = self._pool.run([functools.partial(_run_parcel, task)])
+            self._events = self._pool.run([functools.partial(_open_and_run, task)])
         _, event = next(self._events)
         if not isinstance(event, Progress):
             next(self._events, None)
         return event, [self._lines.popleft() for _ in range(len(self._lines))]
 
 
-def _run_parcel(task: Parcel, report_progress: Callable[[float], None]) -> Any:
+def _open_and_run(task: Payload, report_progress: Callable[[float], None]) -> Any:
     return task.open()(report_progress)
 
 
 class _RayPool:
-    sees_our_files = False
+    shares_file_system = False
 
-    def __init__(self, size: int, modules: Modules, echo: Callable[[str], None]) -> None:
-        self._size, self._modules, self._echo = size, modules, echo
+    def __init__(self, size: int, echo: Callable[[str], None]) -> None:
+        self._size, self._echo = size, echo
         self._calls: dict[Any, tuple[Any, int | None]] = {}
         """For each unanswered call, the worker and the number of its task, once it has one."""
 
-    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Event]]:
+    def run(
+        self, tasks: Sequence[Task], modules: Modules | None = None
+    ) -> Iterator[tuple[int, Event]]:
         try:
             for _ in range(min(self._size, len(tasks))):
-                self._hire()
-            yield from self._run(tasks)
+                self._spawn()
+            yield from self._run(tasks, modules or {})
         finally:
             while self._calls:
-                session.dismiss(self._calls.popitem()[1][0])
+                session.kill(self._calls.popitem()[1][0])
 
-    def _run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Event]]:
+    def _run(self, tasks: Sequence[Task], modules: Modules) -> Iterator[tuple[int, Event]]:
         waiting = collections.deque(range(len(tasks)))
         deaths: collections.Counter[int | None] = collections.Counter()
-        patience = session.Patience("a worker", self._echo)
+        timeout = session.StartTimeout("a worker", self._echo)
         while (busy := any(n is not None for _, n in self._calls.values())) or waiting:
-            patience.reset() if busy else patience.check()
+            timeout.reset() if busy else timeout.check()
             for call in ray.wait(list(self._calls), timeout=1)[0]:
                 worker, number = self._calls.pop(call)
                 try:
@@ -85,9 +84,10 @@ class _RayPool:
                     deaths[number] += 1
                     if number is None and deaths[None] >= _ATTEMPTS * self._size:
                         raise ConnectionError(
-                            f"Workers die as they start. Has every node berus? {death.__cause__}"
+                            "Workers die as they start. Is berus installed on every node? "
+                            f"{death.__cause__}"
                         ) from None
-                    self._hire()
+                    self._spawn()
                     if number is not None and deaths[number] < _ATTEMPTS:
                         waiting.appendleft(number)
                     elif number is not None:
@@ -97,15 +97,15 @@ class _RayPool:
                 for line in lines:
                     self._echo(line)
                 if isinstance(event, Progress):
-                    self._calls[worker.follow.remote()] = worker, number
+                    self._calls[worker.next_event.remote()] = worker, number
                 elif waiting:
-                    task = Parcel(tasks[waiting[0]], self._modules)
-                    self._calls[worker.follow.remote(task)] = worker, waiting.popleft()
+                    task = Payload(tasks[waiting[0]], modules)
+                    self._calls[worker.next_event.remote(task)] = worker, waiting.popleft()
                 else:
-                    session.dismiss(worker)
+                    session.kill(worker)
                 if number is not None and event is not None:
                     yield number, event
 
-    def _hire(self) -> None:
+    def _spawn(self) -> None:
         worker = session.spawn(SweepWorker, num_cpus=1)
         self._calls[worker.ready.remote()] = worker, None

@@ -15,14 +15,14 @@ from berus.experiments.runner import TURN_SECONDS, Stop
 from berus.experiments.trainee import Learning
 from berus.files import PathLike, atomic_write
 from berus.loggers.throttle import Throttle
-from berus.user_code import Parcel
+from berus.payload import Payload
 
 _LEARNER, _SERVER = "learner", "replay server"
 _ANSWER_SECONDS = 5
 
 
 class RemoteLearning(Learning):
-    def __init__(self, parcel: Parcel, has_table: bool, say: Callable[[str], None]) -> None:
+    def __init__(self, parcel: Payload, has_table: bool, say: Callable[[str], None]) -> None:
         self.steps = 0
         self.policy_state: Mapping[str, Any] | None = None
         """What one of the actors keeps beyond an episode."""
@@ -32,7 +32,7 @@ class RemoteLearning(Learning):
         self._loaded = self.process.load.remote(parcel)
         self._server = session.spawn(ReplayServer, num_cpus=0) if has_table else None
         self._say = say
-        self._patience = session.Patience("the learner", say)
+        self._patience = session.StartTimeout("the learner", say)
         self._asked: dict[Any, str] = {}
         self._metrics: dict[str, Any] = {}
         self._question_is_due = Throttle(TURN_SECONDS)
@@ -95,11 +95,11 @@ class RemoteLearning(Learning):
                 file.write(self._answer(_SERVER, server.piece.remote(start)))
 
     def close(self) -> None:
-        session.dismiss(self.process)
+        session.kill(self.process)
         if self._server is not None:
             with contextlib.suppress(ray.exceptions.RayError):
                 ray.get(self._server.close.remote(), timeout=_ANSWER_SECONDS)
-            session.dismiss(self._server)
+            session.kill(self._server)
 
     def _send_table(self, path: Path) -> None:
         server: Any = self._server

@@ -72,7 +72,7 @@ def has_several_nodes() -> bool:
 
 @contextlib.contextmanager
 def _private(cpus: int) -> Iterator[dict[str, Any]]:
-    """The conditions under which Ray contacts nothing outside, and writes nothing that stays."""
+    """Options for a Ray that contacts nothing outside this machine, and leaves no files behind."""
     from ray import _raylet
     from ray._private import node, ray_constants
 
@@ -108,7 +108,7 @@ def _start(address: str, options: dict[str, Any]) -> None:
 
     try:
         if address not in (PRIVATE, "auto"):
-            _knock(address)
+            _probe(address)
         ray.init(address, logging_level=logging.ERROR, **options)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         if address == PRIVATE:
@@ -116,8 +116,8 @@ def _start(address: str, options: dict[str, Any]) -> None:
         raise UsageError(f"Cannot join the Ray cluster at {address}: {error}") from None
 
 
-def _knock(address: str) -> None:
-    """Ray itself goes on trying a dead address for many minutes."""
+def _probe(address: str) -> None:
+    """Raises OSError at once for a dead address, which Ray would retry for many minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     if not host or not port.isdigit() or int(port) > 65535:
         raise ValueError("an address is HOST:PORT, as `ray start` prints it, or auto.")
@@ -147,14 +147,15 @@ def result(reference: Any) -> Any:
         raise Died(str(error).strip().splitlines()[0]) from error
 
 
-def dismiss(process: Any) -> None:
+def kill(process: Any) -> None:
+    """Ends a process that `spawn` started."""
     import ray
 
     ray.kill(process)
 
 
-class Patience:
-    """Ends a wait for room in a cluster that has none."""
+class StartTimeout:
+    """Limits the wait for the cluster to start `what`, which may never happen if it is full."""
 
     def __init__(self, what: str, say: Callable[[str], None]) -> None:
         self._what, self._say = what, say
@@ -164,6 +165,7 @@ class Patience:
         self._since, self._told = time.monotonic(), False
 
     def check(self) -> None:
+        """Raises ConnectionError `START_SECONDS` after `reset`. Before, it reports a long wait."""
         waited = time.monotonic() - self._since
         if waited > START_SECONDS:
             raise ConnectionError(

@@ -21,11 +21,11 @@ from berus.layout import spec_from_json, spec_to_json
 from berus.loggers import Counter, Logger, LoggingData
 from berus.loops import VectorLoop
 from berus.machine import share_gpu, silence_tensorflow, single_thread_environment
+from berus.payload import Payload
 from berus.replay import Table
 from berus.replay.reverb.loopback import bypass_proxy, host_of
 from berus.replay.table import settings_of
 from berus.scratch import ScratchFolder
-from berus.user_code import Parcel
 from berus.wrappers.state import restore_wrappers, save_wrappers
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class _Rows(list[LoggingData], Logger):
 
 
 class _Role:
-    def load(self, parcel: Parcel) -> None:
+    def load(self, parcel: Payload) -> None:
         """The slow imports, which all processes can make at once."""
         self._configure()
         self._setup: Setup = parcel.open()
@@ -239,7 +239,7 @@ class Actor(_Role):
 
 
 class Evaluator(_Role):
-    def score(self, plan: Parcel, policy: Mapping[str, Any]) -> Scores:
+    def score(self, plan: Payload, policy: Mapping[str, Any]) -> Scores:
         def actor(seed: int) -> Any:
             return contextlib.nullcontext(actor_from(policy, seed))
 

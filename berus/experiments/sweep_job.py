@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import operator
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +15,7 @@ from berus.core import Actor
 from berus.environments.bsuite import load_bsuite, stream_seed
 from berus.experiments.agents import AgentSource, close
 from berus.loggers.throttle import Throttle
-from berus.loops.attaching import attach
+from berus.loops.environment_loop import attach, play_episodes
 from berus.scorecard.catalogue import experiment_of
 from berus.scorecard.scoring import deep_sea_solved
 from berus.scratch import ScratchFolder
@@ -36,16 +37,6 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-class _Episode(NamedTuple):
-    """The columns that every id has, in bsuite's order."""
-
-    steps: int
-    episode: int
-    total_return: float
-    episode_len: int
-    episode_return: float
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
     bsuite_id: str
@@ -56,7 +47,7 @@ class Job:
     stop_when_solved: bool = False
     mnist_dir: Path | None = None
     mnist_files: Mapping[str, bytes] | None = None
-    """In place of `mnist_dir`, for another machine."""
+    """The files' contents, for a worker on another machine that cannot read `mnist_dir`."""
 
     def __call__(self, report_progress: Callable[[float], None]) -> Outcome:
         """Runs the id, reporting now and then the fraction that is done."""
@@ -66,24 +57,34 @@ class Job:
         experiment = experiment_of(self.bsuite_id)
         may_stop = self.stop_when_solved and experiment.task == "deep_sea"
         throttle = Throttle(0.5)
-        rows = []
-        with self._players() as (environment, actor):
-            for latest in _play(environment, actor, self.episodes):
+        rows, steps = [], 0
+        with self._environment_and_actor() as (environment, actor):
+            monitor = _Monitor(environment)
+            lengths = play_episodes(monitor, actor, should_update=True)
+            for episode, length in enumerate(itertools.islice(lengths, self.episodes), 1):
+                steps += length
                 if throttle.ready():
-                    report_progress(latest.episode / self.episodes)
-                if latest.episode not in _LOGGED_EPISODES:
+                    report_progress(episode / self.episodes)
+                if episode not in _LOGGED_EPISODES:
                     continue
-                row = latest._asdict() | environment.bsuite_info()
+                row = {  # In the order of bsuite's columns.
+                    "steps": steps,
+                    "episode": episode,
+                    "total_return": monitor.total_return,
+                    "episode_len": length,
+                    "episode_return": monitor.episode_return,
+                    **environment.bsuite_info(),
+                }
                 rows.append(row)
                 if may_stop and deep_sea_solved(
-                    experiment.name, latest.episode, row["total_bad_episodes"]
+                    experiment.name, episode, row["total_bad_episodes"]
                 ):
                     break
         csv = pd.DataFrame(rows).to_csv(index=False, lineterminator="\n").encode()
-        return Outcome(csv, latest.episode, latest.steps, time.perf_counter() - start)
+        return Outcome(csv, episode, steps, time.perf_counter() - start)
 
     @contextlib.contextmanager
-    def _players(self) -> Iterator[tuple[dm_env.Environment, Actor]]:
+    def _environment_and_actor(self) -> Iterator[tuple[dm_env.Environment, Actor]]:
         environment = self._environment()
         actor = self.agent.build(
             make_environment_spec(environment),
@@ -106,34 +107,34 @@ class Job:
             return load_bsuite(self.bsuite_id, self.seed, mnist_dir=folder)
 
 
-def _play(environment: dm_env.Environment, actor: Actor, episodes: int) -> Iterator[_Episode]:
-    """EnvironmentLoop's calls without its statistics, which cost more than a bandit's episode."""
-    num_actions = environment.action_spec().num_values
-    steps, total_return = 0, 0.0
-    for episode in range(1, episodes + 1):
-        length, episode_return = 0, 0.0
-        timestep = environment.reset()
-        actor.observe_first(timestep)
-        while not timestep.last():
-            action = actor.select_action(timestep.observation)
-            timestep = environment.step(_checked(action, num_actions))
-            actor.observe(action, timestep)
-            actor.update()
-            length += 1
-            episode_return += timestep.reward
-            total_return += timestep.reward
-        steps += length
-        yield _Episode(steps, episode, total_return, length, episode_return)
+class _Monitor:
+    """Checks the actions for a bsuite environment, and sums its rewards as bsuite's logger does.
 
+    It is no `EnvironmentWrapper`, whose `__getattr__` would slow every step.
+    """
 
-def _checked(action: Any, num_actions: int) -> int:
-    """bsuite checks nothing: a bandit takes -1 for its last arm, and a cart any force at all."""
-    try:
-        index = operator.index(action)
-    except TypeError:
-        index = -1
-    if 0 <= index < num_actions:
-        return index
-    raise ValueError(
-        f"Invalid action {action!r}: it must be one integer from 0 to {num_actions - 1}."
-    )
+    def __init__(self, environment: dm_env.Environment) -> None:
+        self._environment = environment
+        self._num_actions = environment.action_spec().num_values
+        self.total_return = self.episode_return = 0.0
+
+    def reset(self) -> dm_env.TimeStep:
+        self.episode_return = 0.0
+        return self._environment.reset()
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        # bsuite checks nothing: a bandit takes -1 for its last arm, and a cart any force at all.
+        try:
+            index = operator.index(action)
+        except TypeError:
+            index = -1
+        if not 0 <= index < self._num_actions:
+            raise ValueError(
+                f"Invalid action {action!r}: it must be one integer from 0 to "
+                f"{self._num_actions - 1}."
+            )
+        timestep = self._environment.step(index)
+        reward = timestep.reward
+        self.episode_return += reward
+        self.total_return += reward
+        return timestep

@@ -1,4 +1,4 @@
-"""Environments that each live in a worker process."""
+"""The back end of `VectorEnvironment` that gives each environment a worker process."""
 
 import contextlib
 import copy
@@ -16,12 +16,12 @@ from typing import Any
 import cloudpickle
 import dm_env
 
-from berus.environments.vector_hosts import Factory, close_environment, make_environment
+from berus.environments.vector_backend import Factory, close_environment, make_environment
 from berus.errors import UsageError
 from berus.seeding import seed_globals
 from berus.types import NestedArray
 from berus.user_code import ObjectCode, UserCode, locate
-from berus.workers import POLL_SECONDS, Worker, serve, stop
+from berus.worker_process import POLL_SECONDS, Worker, serve, stop
 
 CLOSE_SECONDS = 30.0
 """How long an idle environment's `close` may take. It may have a video to finish."""
@@ -40,84 +40,84 @@ class Subprocesses:
         code = locate(factory)
         self._inboxes: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in seeds]
         self._workers: list[Worker] = []
-        self._tickets = itertools.count()
+        self._request_ids = itertools.count()
         self._busy: set[int] = set()
-        self._obituaries: dict[int, str] = {}
+        self._failures: dict[int, str] = {}
         with contextlib.ExitStack() as on_error:
-            on_error.callback(self.abandon)
+            on_error.callback(self.finalize)
             for inbox in self._inboxes:
                 self._workers.append(Worker(main, inbox.put, _echo))
-            paths = self._ask("make", {index: (code, seed) for index, seed in enumerate(seeds)})
+            paths = self._request("make", {index: (code, seed) for index, seed in enumerate(seeds)})
             # A factory that loads a file adds its folder, and observations may use its classes.
             sys.path += [folder for folder in paths[0] if folder not in sys.path]
             on_error.pop_all()
 
-    def environment(self, index: int) -> "_StandIn":
-        return _StandIn(lambda function, *rest: self._call(function, {index: rest})[0])
+    def environment(self, index: int) -> "_Proxy":
+        return _Proxy(lambda function, *rest: self._call(function, {index: rest})[0])
 
     def reset(self, indices: Sequence[int]) -> list[dm_env.TimeStep]:
         if len(set(indices)) < len(indices):
             return [self.reset([index])[0] for index in indices]
-        return self._ask("reset", dict.fromkeys(indices, ()))
+        return self._request("reset", dict.fromkeys(indices, ()))
 
     def step(self, actions: Sequence[NestedArray]) -> list[dm_env.TimeStep]:
-        return self._ask("step", {index: (action,) for index, action in enumerate(actions)})
+        return self._request("step", {index: (action,) for index, action in enumerate(actions)})
 
     def call(self, function: Callable[..., Any], arguments: Sequence[_Arguments]) -> list[Any]:
         return self._call(function, dict(enumerate(arguments)))
 
     def close(self) -> None:
-        idle = set(range(len(self._workers))) - self._busy - self._obituaries.keys()
+        idle = set(range(len(self._workers))) - self._busy - self._failures.keys()
         try:
             alive = [index for index in sorted(idle) if self._workers[index].process.poll() is None]
-            self._ask("close", dict.fromkeys(alive, ()), CLOSE_SECONDS)
+            self._request("close", dict.fromkeys(alive, ()), CLOSE_SECONDS)
         finally:
-            self.abandon()
+            self.finalize()
 
-    def abandon(self) -> None:
-        stop([w for index, w in enumerate(self._workers) if index not in self._obituaries])
+    def finalize(self) -> None:
+        stop([w for index, w in enumerate(self._workers) if index not in self._failures])
 
     def _call(self, function: Callable[..., Any], arguments: Mapping[int, _Arguments]) -> list[Any]:
         try:
             code = locate(function)
         except UsageError as error:
             raise UsageError(str(error).replace("factory", "function")) from None
-        return self._ask("call", {index: (code, *own) for index, own in arguments.items()})
+        return self._request("call", {index: (code, *own) for index, own in arguments.items()})
 
-    def _ask(
+    def _request(
         self, method: str, arguments: Mapping[int, _Arguments], seconds: float = math.inf
     ) -> list[Any]:
-        """Calls a method of `_Resident` in some workers, and raises the first failure, if any."""
-        ticket, deadline = next(self._tickets), time.monotonic() + seconds
-        requests = {index: (ticket, method, _dumps(own)) for index, own in arguments.items()}
-        for index in requests.keys() & self._obituaries:
-            raise RuntimeError(self._obituaries[index])
+        """Calls a method of `_WorkerEnvironment` in some workers, and raises the first error."""
+        request_id, deadline = next(self._request_ids), time.monotonic() + seconds
+        requests = {index: (request_id, method, _dumps(own)) for index, own in arguments.items()}
+        for index in requests.keys() & self._failures:
+            raise RuntimeError(self._failures[index])
         for index, request in requests.items():
             self._busy.add(index)
             self._workers[index].send(request)
-        replies = {index: self._reply(index, ticket, deadline) for index in requests}
+        replies = {index: self._reply(index, request_id, deadline) for index in requests}
         return [_unpack(index, *reply) for index, reply in replies.items()]
 
-    def _reply(self, index: int, ticket: int, deadline: float) -> tuple[bytes, str | None]:
+    def _reply(self, index: int, request_id: int, deadline: float) -> tuple[bytes, str | None]:
         worker = self._workers[index]
         while time.monotonic() < deadline:
             try:
                 reply = self._inboxes[index].get(timeout=POLL_SECONDS)
             except queue.Empty:
-                worker.bury_if_dead()
+                worker.reap_if_dead()
                 continue
             if reply is None:
                 stop([worker])
-                obituary = f"The process of environment {index} died ({worker.cause_of_death()})."
-                self._obituaries[index] = "\n".join([obituary, *worker.last_lines.copy()])
-                raise RuntimeError(self._obituaries[index])
-            if reply[0] == ticket:  # An older one answers a request that Ctrl-C cut short.
+                summary = f"The process of environment {index} died ({worker.exit_reason()})."
+                self._failures[index] = "\n".join([summary, *worker.last_lines.copy()])
+                raise RuntimeError(self._failures[index])
+            if reply[0] == request_id:  # An older one answers a request that Ctrl-C cut short.
                 self._busy.discard(index)
                 return reply[1], reply[2]
         raise TimeoutError(f"Environment {index} did not close in time, and was ended by force.")
 
 
-class _StandIn:
+class _Proxy:
     """Fetches the attributes of an environment in another process, and calls its methods there."""
 
     def __init__(self, run: Callable[..., Any]) -> None:
@@ -168,11 +168,11 @@ def _echo(line: str) -> None:
 
 def main() -> None:
     """The program of a worker."""
-    with contextlib.closing(_Resident()) as resident:
-        serve(functools.partial(_answer, resident))
+    with contextlib.closing(_WorkerEnvironment()) as environment:
+        serve(functools.partial(_answer, environment))
 
 
-class _Resident:
+class _WorkerEnvironment:
     """The environment in a worker."""
 
     def __init__(self) -> None:
@@ -199,14 +199,16 @@ class _Resident:
 
 
 def _answer(
-    resident: _Resident, request: tuple[int, str, bytes], reply: Callable[[object], None]
+    environment: _WorkerEnvironment,
+    request: tuple[int, str, bytes],
+    reply: Callable[[object], None],
 ) -> None:
-    ticket, method, arguments = request
+    request_id, method, arguments = request
     packed, trace = b"", None
     try:
-        packed = _dumps(getattr(resident, method)(*pickle.loads(arguments)))
+        packed = _dumps(getattr(environment, method)(*pickle.loads(arguments)))
     except (Exception, SystemExit) as error:
         trace = traceback.format_exc().rstrip()
         with contextlib.suppress(Exception):
             packed = _dumps(error)
-    reply((ticket, packed, trace))
+    reply((request_id, packed, trace))

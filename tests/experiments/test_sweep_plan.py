@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from berus import UsageError
-from berus.experiments.lock import FolderLock
-from berus.experiments.plan import Shard, plan_items, plan_runs
+from berus.experiments.run_folder import FolderLock
+from berus.experiments.sweep_plan import Shard, plan_items, plan_runs
 from berus.fingerprint import fingerprint
 from berus.scorecard.catalogue import ALL_IDS
 

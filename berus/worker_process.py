@@ -25,14 +25,14 @@ from typing import IO, Any
 from berus.machine import single_thread_environment
 
 GRACE_SECONDS = 2.0
-"""How long a dismissed worker has to close what it holds."""
+"""How long a worker has to clean up after its input is closed."""
 
 POLL_SECONDS = 0.2
-"""How long to wait for a reply between calls of `Worker.bury_if_dead`."""
+"""How long to wait for a reply between calls of `Worker.reap_if_dead`."""
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import {0}; {0}.{1}()"
-_MARK = b"\0end of output\0\n"
-_NOTICE = re.compile(r"WARNING: All log messages before absl::InitializeLog|I0000 00:00:\d")
+_END_OF_OUTPUT = b"\0end of output\0\n"
+_TF_NOTICE = re.compile(r"WARNING: All log messages before absl::InitializeLog|I0000 00:00:\d")
 """What TensorFlow prints whatever its log level."""
 
 
@@ -49,7 +49,7 @@ class Worker:
         self._deliver = deliver
         self._echo = echo
         self.last_lines: collections.deque[str] = collections.deque(maxlen=100)
-        self._marked = threading.Event()
+        self._output_is_read = threading.Event()
         program = _PROGRAM.format(main.__module__, main.__name__)
         self.process = subprocess.Popen(
             [sys.executable, "-u", "-c", program, *sys.path],
@@ -58,7 +58,7 @@ class Worker:
             stderr=subprocess.PIPE,
             # The hash seed fixes the order of sets, which would otherwise differ between workers.
             env={**os.environ, **single_thread_environment(), "PYTHONHASHSEED": "0"},
-            start_new_session=True,  # Ctrl-C then reaches the parent alone.
+            start_new_session=True,  # Ctrl-C then reaches only the parent.
         )
         assert self.process.stdin is not None
         self._requests = self.process.stdin
@@ -67,26 +67,27 @@ class Worker:
 
     def send(self, request: object) -> None:
         self.last_lines.clear()
-        self._marked.clear()
+        self._output_is_read.clear()
         with contextlib.suppress(OSError):  # The reader of its replies reports a dead worker.
             self._requests.write(pickle.dumps(request))
             self._requests.flush()
 
-    def await_output(self) -> None:
+    def wait_for_output(self) -> None:
         """Waits until `echo` has had all that the worker printed before its `output_marker`."""
-        self._marked.wait(GRACE_SECONDS)
+        self._output_is_read.wait(GRACE_SECONDS)
 
-    def bury_if_dead(self) -> None:
-        """A dead worker's pipe stays open for as long as a process that it forked lives."""
+    def reap_if_dead(self) -> None:
+        """Kills what a dead worker has forked, which would keep its pipe open and hide its exit."""
         if self.process.poll() is not None:
             _kill_group(self.process.pid)
 
-    def cause_of_death(self) -> str:
+    def exit_reason(self) -> str:
         """Such as "exit status 1" or "segmentation fault". Call it after `stop`."""
         status = self.process.returncode
         return f"exit status {status}" if status >= 0 else str(signal.strsignal(-status)).lower()
 
-    def dismiss(self) -> None:
+    def close_input(self) -> None:
+        """Asks the worker to exit."""
         with contextlib.suppress(OSError):
             self._requests.close()
 
@@ -104,20 +105,20 @@ class Worker:
     def _read_output(self, pipe: IO[bytes]) -> None:
         with pipe:
             while raw := pipe.readline(2**16):
-                line = raw.removesuffix(_MARK).decode(errors="replace").rstrip("\r\n")
-                if raw != _MARK and not _NOTICE.match(line):
+                line = raw.removesuffix(_END_OF_OUTPUT).decode(errors="replace").rstrip("\r\n")
+                if raw != _END_OF_OUTPUT and not _TF_NOTICE.match(line):
                     self.last_lines.append(line)
                     self._echo(line)
-                if raw.endswith(_MARK):
-                    self._marked.set()
+                if raw.endswith(_END_OF_OUTPUT):
+                    self._output_is_read.set()
 
 
 def stop(workers: Sequence[Worker]) -> None:
-    """Lets the workers close what they hold, then ends whatever is left of them."""
+    """Gives the workers `GRACE_SECONDS` to exit, then kills them and all that they started."""
     deadline = time.monotonic() + GRACE_SECONDS
     try:
         for worker in workers:
-            worker.dismiss()
+            worker.close_input()
         for worker in workers:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(max(0, deadline - time.monotonic()))
@@ -127,7 +128,7 @@ def stop(workers: Sequence[Worker]) -> None:
 
 
 def serve(handle: Callable[[Any, Callable[[object], None]], None]) -> None:
-    """The worker's end: calls `handle(request, reply)` for each request, until it is dismissed."""
+    """The worker's end: calls `handle(request, reply)` for each request, until its input closes."""
     requests, replies = _take_over_pipes()
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -157,7 +158,7 @@ def output_marker() -> Callable[[], object]:
 
     It has a descriptor of its own, in case the user's code redirects standard error.
     """
-    return functools.partial(os.write, os.dup(2), _MARK)
+    return functools.partial(os.write, os.dup(2), _END_OF_OUTPUT)
 
 
 def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:

@@ -10,7 +10,7 @@ from bsuite.logging import csv_logging
 import berus
 from berus.environments.bsuite import load_bsuite, stream_seed
 from berus.experiments.agents import AgentSource
-from berus.experiments.job import Job
+from berus.experiments.sweep_job import Job
 from berus.scorecard.catalogue import EXPERIMENTS
 
 

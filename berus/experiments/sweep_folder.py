@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 from pathlib import Path
 
-from berus.experiments.job import Outcome
 from berus.experiments.run_folder import RunFolder
+from berus.experiments.sweep_job import Outcome
 from berus.files import Format, atomic_write
 from berus.run_record import RunRecord
 from berus.scorecard.catalogue import ALL_IDS
@@ -14,7 +14,7 @@ from berus.scorecard.results import results_path
 _TIME = Format("berus-bsuite-time", 1)
 
 
-class ResultsFolder(RunFolder):
+class SweepFolder(RunFolder):
     """An id is finished exactly when its CSV file exists, since that is written whole, and last."""
 
     def end(self) -> None:

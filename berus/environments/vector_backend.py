@@ -1,4 +1,4 @@
-"""Where the environments of a vector live, and the simple case: in this process."""
+"""What a `VectorEnvironment` needs of a back end, and the one that runs in this process."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -13,7 +13,9 @@ from berus.wrappers.leaves import IMMUTABLE, snapshot
 Factory = Callable[[int], dm_env.Environment]
 
 
-class Host(Protocol):
+class Backend(Protocol):
+    """Holds the environments. `VectorEnvironment` documents the methods."""
+
     def environment(self, index: int) -> Any: ...
 
     def reset(self, indices: Sequence[int]) -> list[dm_env.TimeStep]: ...
@@ -26,7 +28,7 @@ class Host(Protocol):
 
     def close(self) -> None: ...
 
-    def abandon(self) -> None:
+    def finalize(self) -> None:
         """Frees what the garbage collector cannot, for a user who never called `close`."""
 
 
@@ -68,7 +70,7 @@ class InProcess:
     def close(self) -> None:
         self._closing.close()
 
-    def abandon(self) -> None:
+    def finalize(self) -> None:
         pass
 
 

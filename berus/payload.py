@@ -1,0 +1,101 @@
+"""Sends a value to another process or machine, together with the user's modules that it needs.
+
+The modules travel as source text, so the receiver needs no shared file system, and an edit during
+a run does not reach it. cloudpickle's by-value modules would miss an import inside a function, and
+Ray's `runtime_env` would not serve local workers.
+"""
+
+import importlib.abc
+import importlib.machinery
+import pickle
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from berus.errors import UsageError
+from berus.sources import loaded_sources, users_file
+
+
+class ModuleSource(NamedTuple):
+    text: bytes | None
+    """None for a package that is only the parent of other modules, such as a plain folder."""
+    is_package: bool
+
+
+Modules = Mapping[str, ModuleSource]
+"""By their full names."""
+
+
+def user_modules(also: Mapping[str, bytes] | None = None) -> Modules:
+    """The user's own modules that this process has imported, and those whose text is in `also`."""
+    sources = {name: text for name, text in loaded_sources() if name != "__main__"}
+    sources.update(also or {})
+    parents = {name[:i] for name in sources for i, letter in enumerate(name) if letter == "."}
+    modules = dict.fromkeys(parents, ModuleSource(None, is_package=True))
+    for name, text in sources.items():
+        file = users_file(name, installed_too=True)
+        modules[name] = ModuleSource(text, file is not None and file.name == "__init__.py")
+    return modules
+
+
+class Payload:
+    """A pickled value, and the modules that the receiver imports in place of its own copies."""
+
+    def __init__(self, value: object, modules: Modules) -> None:
+        self._packed, self._modules = pack(value), modules
+
+    def open(self) -> Any:
+        """Returns the value. From here on, this process imports those modules as they were sent."""
+        if _FINDER not in sys.meta_path:
+            sys.meta_path.insert(0, _FINDER)
+        _FINDER.modules.update(self._modules)
+        return pickle.loads(self._packed)
+
+
+def pack(value: object) -> bytes:
+    """`value` as bytes for another process of this run. They are never stored."""
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"The factory cannot be sent to a worker process: {error}. Create such objects inside "
+            "the factory, or put the factory in a file and name it as file.py:name."
+        ) from None
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    """Imports modules from the text that was sent.
+
+    If this machine has the module too, it keeps its `__file__`, and so finds the data beside it.
+    """
+
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleSource] = {}
+
+    def find_spec(self, name: str, *arguments: Any, **_: Any) -> Any:
+        if name not in self.modules:
+            return None
+        text, is_package = self.modules[name]
+        others = (finder.find_spec(name, *arguments) for finder in sys.meta_path if finder != self)
+        spec = next(filter(None, others), None)
+        if spec is not None and text is None:
+            return spec
+        if spec is None or not spec.origin or bool(spec.submodule_search_locations) != is_package:
+            spec = importlib.machinery.ModuleSpec(name, None, is_package=is_package)
+        spec.loader = _Loader(name, spec.origin or f"<{name}>", text or b"")
+        return spec
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    def __init__(self, name: str, path: str, text: bytes) -> None:
+        super().__init__(name, path)
+        self._text = text
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        return self.source_to_code(self._text, self.path)
+
+
+_FINDER = _Finder()

@@ -4,9 +4,10 @@ That is the README as the home page, the changelog, the API reference, and a pag
 file that a page links to. Links are written to work in the repository, and are translated here.
 """
 
+import itertools
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import griffe
@@ -21,8 +22,9 @@ CODE_BLOCK_OR_LINK = re.compile(r"^(`{3,}).*?^\1$|(?<=\]\()([\w./-]+)(?=[#)])", 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Adds the generated pages, and the reference's part of the navigation."""
     modules = list(public_modules(griffe.load("berus", search_paths=[ROOT])))
-    reference = {reference_uri(module): reference_page(module, modules) for module in modules}
-    config.nav = [*(config.nav or []), {"API reference": reference_navigation(modules[0], modules)}]
+    paths = entry_paths(modules)
+    reference = {reference_uri(module): reference_page(module, paths) for module in modules}
+    config.nav = [*(config.nav or []), {"API reference": reference_navigation(modules)}]
 
     pages = {path: (ROOT / path).read_text("utf-8") for path in TOP_LEVEL_PAGES}
     pages |= {f"docs/{uri}": text for uri, text in reference.items()}
@@ -90,65 +92,85 @@ def public_modules(module: griffe.Module) -> Iterator[griffe.Module]:
     """The modules that have an `__all__`, each package before its contents."""
     if module.exports is not None:
         yield module
-        for _, child in sorted(module.members.items()):
-            if isinstance(child, griffe.Module):
-                yield from public_modules(child)
+    for _, child in sorted(module.members.items()):
+        if isinstance(child, griffe.Module):
+            yield from public_modules(child)
 
 
 def reference_uri(module: griffe.Module) -> str:
     return f"reference/{module.path}.md"
 
 
-def reference_navigation(package: griffe.Module, modules: Sequence[griffe.Module]) -> list[object]:
-    entries: list[object] = [{package.path: reference_uri(package)}]
-    for module in modules:
-        if module.parent is package:
-            inside = reference_navigation(module, modules)
-            entries.append({module.path: inside if len(inside) > 1 else reference_uri(module)})
+def reference_navigation(modules: Sequence[griffe.Module]) -> list[object]:
+    """A section for each subpackage that has several public modules, and a link for the others."""
+    entries: list[object] = []
+    for package, group in itertools.groupby(modules, lambda module: module.path.split(".")[:2]):
+        links = [{module.path: reference_uri(module)} for module in group]
+        entries.append({".".join(package): links} if len(links) > 1 else links[0])
     return entries
 
 
-def exported(module: griffe.Module) -> dict[str, griffe.Object]:
-    """The objects in a module's `__all__`, by name."""
-    members = {str(name): module.members[str(name)] for name in module.exports or ()}
-    return {n: m.final_target if isinstance(m, griffe.Alias) else m for n, m in members.items()}
+def exported(module: griffe.Module) -> dict[str, griffe.Object | str]:
+    """What each name in the module's `__all__` stands for."""
+    names = sorted(map(str, module.exports or ()), key=str.lower)
+    return {name: definition(module, name) for name in names}
 
 
-def home_of(member: griffe.Object, modules: Sequence[griffe.Module]) -> str | None:
-    """The path under which `member` is documented: its export nearest to its definition."""
-    homes = [
-        module.path
-        for module in modules
-        if member.name in map(str, module.exports or ()) and exported(module)[member.name] is member
-    ]
-    nearest = max(homes, key=lambda h: (member.path.startswith(f"{h}."), len(h)), default=None)
-    return nearest and f"{nearest}.{member.name}"
+def definition(module: griffe.Module, name: str) -> griffe.Object | str:
+    """Follows imports to where a name is defined. For another library's, it gives the path."""
+    source = module.imports.get(name, f"{module.path}.{name}")
+    owner, _, original = source.rpartition(".")
+    if not source.startswith("berus."):
+        return source
+    if owner != module.path:
+        return definition(module.modules_collection[owner], original)
+    member = module.members[original]
+    assert isinstance(member, griffe.Object)
+    return member
 
 
-def reference_page(module: griffe.Module, modules: Sequence[griffe.Module]) -> str:
-    """A table of the module's public names, and an entry for each that is at home here."""
+def entry_paths(modules: Sequence[griffe.Module]) -> dict[str, str]:
+    """Maps the path of each definition to the public path under which it is documented.
+
+    Where several modules export a name, the one nearest to its definition gets the entry.
+    """
+    paths: dict[str, str] = {}
+    for module in modules:
+        for name, member in exported(module).items():
+            if isinstance(member, str):
+                continue
+            if member.path not in paths or member.path.startswith(f"{module.path}."):
+                paths[member.path] = f"{module.path}.{name}"
+    return paths
+
+
+def reference_page(module: griffe.Module, paths: Mapping[str, str]) -> str:
+    """A table of the module's public names, followed by the entries that belong on this page."""
     lines = [f"# {module.path}", "", module.docstring.value if module.docstring else "", ""]
     if not module.is_init_module:
         source = f"{module.path.replace('.', '/')}.py"
         lines += [f"Source: [`{source}`](../../{source})", ""]
     lines += ["| Name | Summary |", "|---|---|"]
     entries = []
-    for name, member in sorted(exported(module).items(), key=lambda item: item[0].lower()):
-        home = home_of(member, modules)
-        link = f"({member.path}.md)" if member.is_module else f"[{home}]"
+    for name, member in exported(module).items():
+        if isinstance(member, str):
+            lines.append(f"| `{name}` | The same as `{member}`. |")
+            continue
+        path = paths[member.path]
+        link = f"({member.path}.md)" if member.is_module else f"[{member.path}]"
         summary = member.docstring.value.partition("\n\n")[0] if member.docstring else ""
         lines.append(f"| [`{name}`]{link} | {' '.join(summary.split())} |")
-        if home == f"{module.path}.{name}" and not member.is_module:
-            inherited = inherited_to_show(member, modules)
-            entries += ["", f"::: {home}", "    options:", f"      inherited_members: {inherited}"]
+        if path == f"{module.path}.{name}" and not member.is_module:
+            inherited = inherited_to_show(member, paths)
+            entries += ["", f"::: {path}", "    options:", f"      inherited_members: {inherited}"]
     return "\n".join([*lines, *entries, ""])
 
 
-def inherited_to_show(member: griffe.Object, modules: Sequence[griffe.Module]) -> list[str]:
+def inherited_to_show(member: griffe.Object, paths: Mapping[str, str]) -> list[str]:
     """All the options of a config, and what any class has from a base that has no entry."""
     return [
         name
         for name, alias in member.inherited_members.items()
-        if not name.startswith("_") and (base := alias.final_target.parent)
-        if "dataclass" in member.labels or home_of(base, modules) is None
+        if not name.startswith("_")
+        if "dataclass" in member.labels or alias.target_path.rpartition(".")[0] not in paths
     ]

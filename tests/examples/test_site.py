@@ -47,9 +47,14 @@ def follow(page, label):
 def test_the_reference_has_every_public_name(site):
     found = set()
     for module in public_modules():
+        index = site / f"reference/{module.__name__}.html"
         for name in module.__all__:
-            page, anchor = follow(site / f"reference/{module.__name__}.html", name)
-            if inspect.ismodule(value := getattr(module, name)):
+            value = getattr(module, name)
+            if getattr(value, "__module__", "").startswith("dm_env"):
+                assert f"{value.__module__}.{name}" in index.read_text("utf-8")
+                continue
+            page, anchor = follow(index, name)
+            if inspect.ismodule(value):
                 assert page.stem == value.__name__
                 assert page.exists()
             else:

@@ -9,11 +9,12 @@ import sonnet as snt
 import tensorflow as tf
 
 from berus import agents, losses, networks
+from berus.config import Positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SoftSarsaConfig(agents.ReplayConfig):
-    temperature: float = 0.05
+    temperature: Positive = 0.05
     """Higher values explore more."""
 
 
@@ -40,7 +41,10 @@ class SoftSarsa(agents.AgentDefinition):
         return [agents.Objective("loss", self.loss, self.network.trainable_variables, optimizer)]
 
     def updates(self):
-        return [agents.Update(lambda *_: networks.copy_weights(self.network, self.target, 0.1))]
+        return [agents.Update(self.update_target)]
+
+    def update_target(self, batch, seed):
+        networks.copy_weights(self.network, self.target, step_size=0.1)
 
     def loss(self, batch, seed):
         q_t = self.target(batch.next_observation)  # [B, A]

@@ -1,42 +1,145 @@
-"""Deep Q-learning."""
+"""Deep Q-learning (Mnih et al. 2015).
+
+The agent acts epsilon-greedily on a network's action values, and stores its transitions in a replay
+table. Each update moves the values of a sampled batch towards the reward plus the best next value.
+That value comes from a target network, which is a periodic copy of the online one.
+
+The defaults are those of bsuite's baseline and not the paper's, and rewards are not clipped. Double
+Q-learning, a dueling head, n-step returns and prioritised replay are options.
+
+In shapes, B is the batch size and A the number of actions.
+"""
 
 import dataclasses
+from collections.abc import Sequence
 
+import sonnet as snt
 import tensorflow as tf
 
-from berus import losses
-from berus.agents.definition import Loss, Tensor
-from berus.agents.experience import ReplayConfig, Replayed
-from berus.agents.exploration import legal_actions
-from berus.agents.q_learning import QConfig, QLearning
-from berus.config import Count
-from berus.losses import mask_illegal
-from berus.types import Transition
+from berus import losses, networks
+from berus.agents.definition import (
+    AgentDefinition,
+    Decision,
+    Loss,
+    Objective,
+    Situation,
+    Tensor,
+    Update,
+)
+from berus.agents.experience import Experience, ReplayConfig, Replayed
+from berus.agents.exploration import epsilon_greedy, legal_actions, linear_schedule
+from berus.config import Count, Fraction, Natural, Positive, Widths
+from berus.specs import EnvironmentSpec
+from berus.types import NestedTensor, Transition
 
-__all__ = ["DQN", "DQNConfig"]
+__all__ = ["DQN", "DQNConfig", "EpsilonGreedyConfig", "QLearningConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(QConfig, ReplayConfig):
+class QLearningConfig:
+    """The options of the network, its optimiser and its target."""
+
+    hidden_sizes: Widths = (50, 50)
+    """Widths of the network's hidden layers."""
+    learning_rate: Positive = 1e-3
+    """Adam's step size."""
+    target_period: Count = 4
+    """Updates between copies to the target network."""
+    huber_delta: Positive | None = None
+    """Errors beyond this size count linearly; by default all are squared."""
+    max_gradient_norm: Positive | None = None
+    """Clips the gradient to this global norm."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpsilonGreedyConfig:
+    """The options of exploration."""
+
+    epsilon: Fraction = 0.05
+    """Chance of a random action while training."""
+    epsilon_decay_steps: Natural = 0
+    """Environment steps over which that chance falls from 1 to `epsilon`."""
+    evaluation_epsilon: Fraction = 0.0
+    """Chance of a random action in evaluation."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNConfig(EpsilonGreedyConfig, QLearningConfig, ReplayConfig):
+    """All the options of `DQN`. `ReplayConfig` brings the discount, batch size and table size."""
+
     fused_updates: Count = 64
+    dueling: bool = False
+    """The network gives a state value and advantages."""
     double: bool = False
     """The online network picks the next action, and the target network values it."""
 
 
-class DQN(QLearning):
-    """Q-learning with replay and a target network (Mnih et al. 2015), with bsuite's settings."""
+class DQN(AgentDefinition):
+    """Q-learning with replay and a target network (Mnih et al. 2015), with bsuite's settings.
+
+    Attributes:
+        network: The online network, which acts and is trained.
+        target_network: Its periodic copy, which values the next observation.
+    """
 
     Config = DQNConfig
+    action_kinds = ("discrete",)
 
-    def experience(self) -> Replayed:
+    def __init__(self, spec: EnvironmentSpec, config: DQNConfig) -> None:
+        super().__init__(spec, config)
+        self.network = networks.build(self.make_network(), spec.observations)
+        self.target_network = networks.build(self.make_network(), spec.observations)
+        networks.copy_weights(self.network, self.target_network)
+
+    def make_network(self) -> snt.Module:
+        """A new module from a batch of observations to action values, [B, A]."""
+        return networks.QNetwork(self.spec, self.config.hidden_sizes, dueling=self.config.dueling)
+
+    def act(self, observation: NestedTensor, situation: Situation) -> Decision:
+        """Takes the best legal action, or with probability epsilon a random one."""
+        q = self.network(observation)  # [B, A]
+        epsilon = self.exploration_rate(situation)
+        return Decision(epsilon_greedy(q, epsilon, situation.noise, legal_actions(observation)))
+
+    def exploration_rate(self, situation: Situation) -> Tensor:
+        """Epsilon at this step."""
+        config = self.config
+        if situation.evaluation:
+            return config.evaluation_epsilon
+        return linear_schedule(situation.steps, 1, config.epsilon, config.epsilon_decay_steps)
+
+    def experience(self) -> Experience:
+        """Stores one n-step transition for each action in a replay table."""
         return Replayed.transitions(self.spec, self.config)
 
-    def _loss(self, batch: Transition, seed: Tensor) -> Loss:
+    def objectives(self) -> Sequence[Objective]:
+        """Adam minimises `loss` over the online network."""
+        optimizer = snt.optimizers.Adam(self.config.learning_rate)
+        variables, norm = self.network.trainable_variables, self.config.max_gradient_norm
+        return [Objective("loss", self.loss, variables, optimizer, max_gradient_norm=norm)]
+
+    def loss(self, batch: Transition, seed: Tensor) -> Loss:
+        """The Huber loss of the TD error, `r + gamma * Q_target(s', a') - Q(s, a)`.
+
+        The next action a' is the best by the target network or, with `double`, by the online one.
+        """
         q_tm1 = self.network(batch.observation)  # [B, A]
         q_t = self.target_network(batch.next_observation)  # [B, A]
-        selector_t = self.network(batch.next_observation) if self.config.double else q_t
-        selector_t = mask_illegal(selector_t, legal_actions(batch.next_observation))
-        discount_t = self.config.discount * batch.discount
-        step = q_tm1, batch.action, batch.reward, discount_t, q_t
-        error = losses.double_q_learning(*step, selector_t)  # [B]
+
+        selector_t = self.network(batch.next_observation) if self.config.double else q_t  # [B, A]
+        selector_t = losses.mask_illegal(selector_t, legal_actions(batch.next_observation))
+        v_t = losses.select(q_t, tf.argmax(selector_t, axis=-1))  # [B]
+
+        # The stored discount is 0 where the episode terminated, and lacks the last step's gamma.
+        discount_t = self.config.discount * batch.discount  # [B]
+        v_tm1 = losses.select(q_tm1, batch.action)  # [B]
+        error = losses.td_error(v_tm1, batch.reward, discount_t, v_t)  # [B]
         return Loss(losses.huber(error, self.config.huber_delta), priorities=tf.abs(error))
+
+    def updates(self) -> Sequence[Update]:
+        """Calls `update_target` after every `target_period` updates."""
+        return [Update(self.update_target, period=self.config.target_period)]
+
+    def update_target(self, batch: NestedTensor, seed: Tensor) -> None:
+        """Copies the online network to the target network."""
+        networks.copy_weights(self.network, self.target_network)

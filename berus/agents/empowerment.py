@@ -1,20 +1,28 @@
-"""DQN that also seeks the states where its actions matter."""
+"""DQN with an empowerment bonus (Kumar 2018), which seeks the states where its actions matter.
+
+The bonus is the mutual information between the action and the next state. A forward model predicts
+the next state under each action. A statistics network T(s, a, s') maximises a bound on the
+information, by learning to tell an action's own next state from those of all the actions.
+
+The model is Gaussian, and both sides of the bound are its samples (see `InfluenceNetwork`). The
+marginal is over uniform actions. The bonus is never negative.
+
+In shapes, B is the batch size and A the number of actions.
+"""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import sonnet as snt
 import tensorflow as tf
 
-from berus import networks
+from berus import losses, networks
 from berus.agents.definition import Loss, Objective, Tensor, Update
 from berus.agents.dqn import DQN, DQNConfig
 from berus.agents.exploration import SeededNoise
 from berus.config import Natural, NonNegative
 from berus.errors import UsageError
-from berus.losses import donsker_varadhan, jensen_shannon, pointwise_information
-from berus.networks import InfluenceNetwork, flat_floats, make_torso, variables_of, zero_batch
 from berus.specs import EnvironmentSpec
 from berus.types import NestedTensor, Transition
 
@@ -23,8 +31,10 @@ __all__ = ["Empowerment", "EmpowermentConfig"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EmpowermentConfig(DQNConfig):
+    """The options of `Empowerment`."""
+
     bonus_weight: NonNegative = 0.1
-    """Beta: the reward for each nat that an action says about the next state."""
+    """Beta: the reward for each nat of information between the action and the next state."""
     bound: Literal["donsker_varadhan", "jensen_shannon"] = "donsker_varadhan"
     """What the statistics network maximises: donsker_varadhan or jensen_shannon."""
     encoder_size: Natural = 0
@@ -41,7 +51,13 @@ class EmpowermentConfig(DQNConfig):
 
 
 class Empowerment(DQN):
-    """DQN on the reward plus the information between action and next state (Kumar 2018)."""
+    """DQN on the reward plus the information between action and next state (Kumar 2018).
+
+    Attributes:
+        encoder: The frozen random encoder, or None.
+        influence: The forward model and the statistics network.
+        target_influence: What the bonus comes from: a periodic copy of `influence`, or itself.
+    """
 
     Config = EmpowermentConfig
     config: EmpowermentConfig
@@ -50,60 +66,78 @@ class Empowerment(DQN):
         super().__init__(spec, config)
         self.encoder = None
         if config.encoder_size:
-            self.encoder = make_torso(spec.observations, [config.encoder_size], "tanh")
-        self.influence = self.target_influence = self._make_influence()
+            self.encoder = networks.make_torso(spec.observations, [config.encoder_size], "tanh")
+        self.influence = self.target_influence = self._build_influence_network()
         if config.bonus_target_period:
-            self.target_influence = self._make_influence()
+            self.target_influence = self._build_influence_network()
             networks.copy_weights(self.influence, self.target_influence)
 
-    def objectives(self) -> Sequence[Objective]:
-        own = (
-            ("model", self._model_loss, self.influence.model),
-            ("statistics", self._statistics_loss, self.influence.statistics),
+    def make_influence_network(self, state_size: int) -> networks.InfluenceNetwork:
+        """A new forward model and statistics network, for states of that size."""
+        config, num_actions = self.config, self.spec.actions.num_values
+        return networks.InfluenceNetwork(
+            state_size, num_actions, config.hidden_sizes, config.predict_change
         )
-        rate = self.config.learning_rate
+
+    def encode(self, observation: NestedTensor) -> Tensor:
+        """The state that the information is measured on, [B, state_size]."""
+        if self.encoder is None:
+            return networks.flat_floats(observation, self.spec.observations)
+        return self.encoder(observation)
+
+    def objectives(self) -> Sequence[Objective]:
+        """Trains the forward model, the statistics network and the Q-network, in that order."""
+
+        def adam() -> snt.Optimizer:
+            return snt.optimizers.Adam(self.config.learning_rate)
+
+        model = networks.variables_of(self.influence.model)
+        statistics = networks.variables_of(self.influence.statistics)
         return [
-            *(Objective(n, f, variables_of(m), snt.optimizers.Adam(rate)) for n, f, m in own),
+            Objective("model", self.model_loss, model, adam()),
+            Objective("statistics", self.statistics_loss, statistics, adam()),
             *super().objectives(),
         ]
 
+    def model_loss(self, batch: Transition, seed: Tensor) -> Loss:
+        """`-log p(s' | s, a)` under the forward model."""
+        s_tm1, s_t = self.encode(batch.observation), self.encode(batch.next_observation)
+        return Loss(self.influence.negative_log_likelihood(s_tm1, batch.action, s_t))
+
+    def statistics_loss(self, batch: Transition, seed: Tensor) -> Loss:
+        """Minus the bound on the information."""
+        s_tm1 = self.encode(batch.observation)
+        joint, marginal = self.influence(s_tm1, batch.action, SeededNoise(seed))  # [B], [B, A]
+        if self.config.bound == "jensen_shannon":
+            bound = losses.jensen_shannon(joint, marginal)
+        else:
+            bound = losses.donsker_varadhan(joint, marginal)
+        # The bound is one number for the batch, but prioritised replay needs a loss for each item.
+        return Loss(tf.fill(batch.reward.shape, -bound))
+
+    def loss(self, batch: Transition, seed: Tensor) -> Loss:
+        """DQN's loss on the reward `r + beta * information`."""
+        s_tm1 = self.encode(batch.observation)
+        joint, marginal = self.target_influence(s_tm1, batch.action, SeededNoise(seed))
+        information = losses.pointwise_information(joint, marginal)  # [B], in nats
+        # Information is never negative, and a negative estimate would reward ending the episode.
+        bonus = self.config.bonus_weight * tf.maximum(information, 0)  # [B]
+        loss = super().loss(batch._replace(reward=batch.reward + bonus), seed)
+        return loss._replace(metrics={"information": information})
+
     def updates(self) -> Sequence[Update]:
-        def copy(batch: Transition, seed: Tensor) -> None:
-            networks.copy_weights(self.influence, self.target_influence)
+        """DQN's target copy and, with `bonus_target_period`, that of the bonus's networks."""
+        updates = list(super().updates())
+        if period := self.config.bonus_target_period:
+            updates.append(Update(self.update_bonus_target, period=period))
+        return updates
 
-        period = self.config.bonus_target_period
-        return [*super().updates(), *([Update(copy, period=period)] if period else [])]
+    def update_bonus_target(self, batch: Transition, seed: Tensor) -> None:
+        """Copies the forward model and the statistics network to their targets."""
+        networks.copy_weights(self.influence, self.target_influence)
 
-    def _make_influence(self) -> InfluenceNetwork:
-        config, state = self.config, self._state(zero_batch(self.spec.observations))
-        actions = self.spec.actions.num_values
-        network = InfluenceNetwork(
-            state.shape[1], actions, config.hidden_sizes, config.predict_change
-        )
+    def _build_influence_network(self) -> networks.InfluenceNetwork:
+        state = self.encode(networks.zero_batch(self.spec.observations))
+        network = self.make_influence_network(state.shape[1])
         network(state, tf.zeros(1, tf.int32), SeededNoise(tf.zeros(2, tf.int64)))
         return network
-
-    def _state(self, observation: NestedTensor) -> Tensor:
-        if self.encoder is None:
-            return flat_floats(observation, self.spec.observations)
-        return self.encoder(observation)
-
-    def _scores(self, network: InfluenceNetwork, batch: Transition, seed: Tensor) -> Any:
-        return network(self._state(batch.observation), batch.action, SeededNoise(seed))
-
-    def _model_loss(self, batch: Transition, seed: Tensor) -> Loss:
-        before, after = self._state(batch.observation), self._state(batch.next_observation)
-        return Loss(self.influence.surprise(before, batch.action, after))
-
-    def _statistics_loss(self, batch: Transition, seed: Tensor) -> Loss:
-        bound = jensen_shannon if self.config.bound == "jensen_shannon" else donsker_varadhan
-        scores = self._scores(self.influence, batch, seed)
-        return Loss(tf.fill(batch.reward.shape, -bound(*scores)))
-
-    def _loss(self, batch: Transition, seed: Tensor) -> Loss:
-        scores = self._scores(self.target_influence, batch, seed)
-        information = pointwise_information(*scores)  # [B], in nats
-        # Information is never negative, and an estimate that were would pay for ending episodes.
-        bonus = self.config.bonus_weight * tf.maximum(information, 0)
-        loss = super()._loss(batch._replace(reward=batch.reward + bonus), seed)
-        return loss._replace(metrics={"information": information})

@@ -14,12 +14,18 @@ def donsker_varadhan(joint: Tensor, marginal: Tensor) -> Tensor:
 
 
 def jensen_shannon(joint: Tensor, marginal: Tensor) -> Tensor:
-    """A bound on another divergence, at whose maximum T is also the log ratio of the densities."""
+    """A lower bound on the Jensen-Shannon divergence between the two, up to scale and offset.
+
+    It is not the information, but the T that maximises it is also the log ratio of the densities.
+    """
     return -tf.reduce_mean(tf.nn.softplus(-joint)) - tf.reduce_mean(tf.nn.softplus(marginal))
 
 
 def pointwise_information(joint: Tensor, marginal: Tensor) -> Tensor:
-    """[B]: each row's own share. A constant that is added to a row of T cancels."""
+    """The pointwise mutual information of each row, [B], in nats.
+
+    A constant that is added to a row of T cancels, so T may come from either bound.
+    """
     return joint - _log_mean_exp(marginal)
 
 

@@ -7,6 +7,8 @@ from tensorflow import Tensor
 
 
 class Posterior(NamedTuple):
+    """Gaussians over the F weights of each of A regressions."""
+
     mean: Tensor
     """[A, F]"""
     root: Tensor
@@ -16,9 +18,17 @@ class Posterior(NamedTuple):
 def linear_posteriors(
     features: Tensor, targets: Tensor, counts: Tensor, noise_scale: float, prior_scale: float
 ) -> Posterior:
-    """A regressions of `targets`, [B], on `features`, [B, F], each with a zero-mean prior.
+    """The posteriors of several regressions on the same rows, such as one for each of A actions.
 
-    `counts`, [A, B], says how often each regression has seen each row.
+    Each has the covariance `inverse(phi.T @ phi / noise_scale**2 + I / prior_scale**2)` and the
+    mean `covariance @ phi.T @ y / noise_scale**2`, with the rows weighted by their counts.
+
+    Args:
+        features: The inputs phi, [B, F].
+        targets: The outputs y, [B].
+        counts: How often each regression has seen each row, [A, B]. They may be fractions.
+        noise_scale: The standard deviation of a target around the linear function.
+        prior_scale: The standard deviation of each weight's zero-mean prior.
     """
     # The precision's eigenvalues span more than float32 resolves.
     phi, y, counts = (tf.cast(x, tf.float64) for x in (features, targets, counts))

@@ -12,8 +12,14 @@ from berus.networks.building import (
 )
 from berus.networks.critics import Critics
 from berus.networks.curiosity import DistillationNetwork, DynamicsNetwork, InverseNetwork
-from berus.networks.encoder import ObservationEncoder, flat_floats, flat_size, float_leaves
-from berus.networks.ensemble import QEnsemble
+from berus.networks.encoder import (
+    ObservationEncoder,
+    flat_floats,
+    flat_size,
+    float_leaves,
+    make_mlp,
+)
+from berus.networks.ensemble import QEnsemble, StackedMLP
 from berus.networks.fading_memory import FadingMemory
 from berus.networks.influence import InfluenceNetwork
 from berus.networks.policy_value import Activation, PolicyValueNetwork, make_torso
@@ -46,6 +52,7 @@ __all__ = [
     "QNetwork",
     "RecurrentQNetwork",
     "RunningMoments",
+    "StackedMLP",
     "StepModel",
     "ValueIterationNetwork",
     "action_head",
@@ -56,6 +63,7 @@ __all__ = [
     "flat_floats",
     "flat_size",
     "float_leaves",
+    "make_mlp",
     "make_torso",
     "normalized_relu",
     "trainable_variables",

@@ -15,7 +15,7 @@ ModuleT = TypeVar("ModuleT", bound=snt.Module)
 
 
 def zero_batch(spec: NestedSpec) -> NestedTensor:
-    """A batch of one, all zeros."""
+    """A batch of one value of that spec, all zeros."""
     return tree.map_structure(lambda leaf: tf.zeros([1, *leaf.shape], leaf.dtype), spec)
 
 
@@ -25,7 +25,10 @@ def unbatched_spec(batch: NestedTensor) -> NestedSpec:
 
 
 def untracked(spec: NestedSpec) -> Callable[[], NestedSpec]:
-    """Holds a nest for a module. As a plain attribute, Sonnet would wrap its dicts and lists."""
+    """A function that returns `spec`, for a module to keep in an attribute.
+
+    If the attribute were the nest itself, Sonnet would replace its dicts and lists with wrappers.
+    """
     return lambda: spec
 
 
@@ -59,6 +62,9 @@ def clone(module: ModuleT) -> ModuleT:
 
 
 def copy_weights(source: snt.Module, target: snt.Module, step_size: float = 1.0) -> None:
-    """Moves the variables of `target` to those of `source`, or that fraction of the way."""
+    """Updates a target network: `target += step_size * (source - target)`.
+
+    A `step_size` of 1 makes an exact copy, and a small one is Polyak averaging.
+    """
     for new, old in zip(source.variables, target.variables, strict=True):
         old.assign(new if step_size == 1 else old + step_size * (new - old))

@@ -1,6 +1,7 @@
-"""From any observation to one vector of floats."""
+"""Encodes any observation as one vector of floats, and decodes such a vector."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,13 @@ class ObservationEncoder(snt.Module):
         return features[0] if len(features) == 1 else tf.concat(features, axis=1)
 
 
+def make_mlp(spec: NestedSpec, sizes: Sequence[int]) -> snt.Module:
+    """An encoder and an MLP with a linear last layer, from observations to [B, sizes[-1]]."""
+    return snt.Sequential([ObservationEncoder(spec), snt.nets.MLP(sizes)])
+
+
 def float_leaves(observation: NestedTensor, spec: NestedSpec) -> list[tf.Tensor]:
-    """Each leaf as the encoder sees it before any convolution."""
+    """The leaves of a batch as float32: discrete ones one-hot, and bytes scaled to [0, 1]."""
     return list(map(_as_floats, tf.nest.flatten(observation), tree.flatten(spec)))
 
 
@@ -64,11 +70,12 @@ def float_specs(spec: NestedSpec) -> list[Array]:
 
 
 def flat_floats(observation: NestedTensor, spec: NestedSpec) -> tf.Tensor:
-    """All of `float_leaves` side by side, [B, flat_size(spec)]."""
+    """All of `float_leaves`, flattened and concatenated, [B, flat_size(spec)]."""
     return tf.concat([tf.reshape(x, [x.shape[0], -1]) for x in float_leaves(observation, spec)], 1)
 
 
 def flat_size(spec: NestedSpec) -> int:
+    """The width of what `flat_floats` gives for observations of that spec."""
     return sum(math.prod(leaf.shape) for leaf in float_specs(spec))
 
 

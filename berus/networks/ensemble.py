@@ -1,4 +1,4 @@
-"""Several networks of one shape, run as one."""
+"""Ensembles of networks of one shape, whose layers run as batched matrix products."""
 
 import itertools
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class StackedMLP(snt.Module):
 
 
 class QEnsemble(snt.Module):
-    """From observations to [count, B, A]. The heads share only an image's convolutions."""
+    """`count` Q-networks, from observations to [count, B, A]. They share only convolutions."""
 
     def __init__(
         self, spec: EnvironmentSpec, count: int, hidden_sizes: Sequence[int], dueling: bool = False

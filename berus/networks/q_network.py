@@ -36,7 +36,11 @@ class QNetwork(snt.Module):
 
 
 class RecurrentQNetwork(snt.Module):
-    """A torso, an LSTM that also reads a `context`, [B, C], and a dueling head that reads both."""
+    """A torso, an LSTM and a dueling head, with a skip connection around the LSTM.
+
+    A `context`, [B, C], such as the previous action and reward, is joined to the torso's output.
+    Calling the module makes one step. To unroll it, use `features`, `core` and `values` apart.
+    """
 
     def __init__(self, torso: snt.Module, lstm_size: int, num_actions: int) -> None:
         super().__init__()
@@ -52,9 +56,11 @@ class RecurrentQNetwork(snt.Module):
         return self.values(features, memory), state
 
     def features(self, observation: NestedTensor, context: tf.Tensor) -> tf.Tensor:
+        """The input of the LSTM, [B, F]."""
         return tf.concat([self._torso(observation), context], axis=-1)
 
     def values(self, features: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+        """Action values, [B, A], from the LSTM's input and its output, `memory`."""
         return dueling_values(self._head(tf.concat([features, memory], axis=-1)))
 
 

@@ -1,4 +1,4 @@
-"""A network that plans on a grid."""
+"""The value iteration network, which plans on a grid."""
 
 import sonnet as snt
 import tensorflow as tf
@@ -9,7 +9,7 @@ from berus.specs import EnvironmentSpec
 
 
 class ValueIterationNetwork(snt.Module):
-    """Learns a map of rewards, and sweeps values over it (Tamar et al. 2016). It gives [B, A].
+    """Action values, [B, A], by value iteration on a learned map of rewards (Tamar et al. 2016).
 
     An observation is [height, width, planes], and the plane `position_plane` marks the agent's
     cell. Each sweep is a convolution to `channels` abstract actions and a maximum over them.
@@ -42,10 +42,11 @@ class ValueIterationNetwork(snt.Module):
         self._head = snt.Linear(spec.actions.num_values)
 
     def __call__(self, observation: tf.Tensor) -> tf.Tensor:
-        planes, at = tf.cast(observation, tf.float32), self._position
-        q = self.plan(self.rewards(tf.concat([planes[..., :at], planes[..., at + 1 :]], axis=3)))
-        here = tf.cast(planes[..., at : at + 1] > 0, tf.float32)
-        return self._head(tf.reduce_sum(q * here, axis=[1, 2]))
+        planes, index = tf.cast(observation, tf.float32), self._position
+        grid = tf.concat([planes[..., :index], planes[..., index + 1 :]], axis=3)
+        q = self.plan(self.rewards(grid))  # [B, height, width, channels]
+        position = tf.cast(planes[..., index : index + 1] > 0, tf.float32)  # [B, height, width, 1]
+        return self._head(tf.reduce_sum(q * position, axis=[1, 2]))
 
     def plan(self, rewards: tf.Tensor) -> tf.Tensor:
         """Each channel's value in each cell after the sweeps, which start from values of 0."""

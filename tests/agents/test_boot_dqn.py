@@ -8,7 +8,7 @@ from berus.types import Transition
 SMALL = {"heads": 10, "hidden_sizes": [24], "batch_size": 32, "min_replay_size": 32}
 
 
-def test_it_finds_the_treasure_of_a_deep_sea_and_dqn_does_not(trained):
+def test_it_solves_deep_sea_and_dqn_does_not(trained):
     def late_finds(name, config):
         return np.mean(
             np.array(trained(name, "bsuite:deep_sea/0", 8_000, config).returns[-200:]) > 0.5
@@ -43,7 +43,7 @@ def test_a_masked_head_gets_no_gradient(corridor, gradients):
     zeros, one = tf.zeros([1, 3]), tf.ones(1)
     extras = {"mask": tf.constant([[True, False, True]]), "noise": zeros, "prior": zeros}
     batch = Transition(tf.ones([1, 5]), tf.constant([0]), one, one, tf.ones([1, 5]), extras)
-    found = gradients(lambda: boot._loss(batch, None).value, boot.network.trainable_variables)
+    found = gradients(lambda: boot.loss(batch, None).value, boot.network.trainable_variables)
     assert [[gradient[head].any() for head in range(3)] for gradient in found] == 6 * [
         [True, False, True]
     ]

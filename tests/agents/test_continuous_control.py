@@ -72,7 +72,7 @@ def test_one_update_of_sac_changes_every_network(trained, value_network):
         assert all((x != y).any() for x, y in zip(before[name], after[name], strict=True)), name
 
 
-def test_sac_judges_its_policy_on_a_fresh_action_and_tunes_towards_the_target(gradients):
+def test_sac_evaluates_its_policy_on_a_new_action_and_tunes_towards_the_target(gradients):
     spec = berus.make_environment_spec(berus.environments.load("probe:continuous"))
     seed, observation = (
         tf.constant([1, 2], tf.int64),
@@ -81,9 +81,9 @@ def test_sac_judges_its_policy_on_a_fresh_action_and_tunes_towards_the_target(gr
     batch = berus.types.Transition(observation, None, None, None, None)
     for target, sign in [(-5, 1), (5, -1)]:
         sac = make_agent("sac", spec, {"target_entropy": target}).definition
-        assert sac._policy_loss(batch, seed).value.shape == [64]
+        assert sac.policy_loss(batch, seed).value.shape == [64]
         [slope] = gradients(
-            lambda s=sac: s._temperature_loss(batch, seed).value, [sac.log_temperature]
+            lambda s=sac: s.temperature_loss(batch, seed).value, [sac.log_temperature]
         )
         assert np.sign(slope) == sign
 

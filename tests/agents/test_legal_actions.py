@@ -59,4 +59,4 @@ def test_no_illegal_action_is_bootstrapped_from():
     next(v for v in dqn.target_network.variables if v.shape == [4]).assign([9, 2, 3, 9])
     observation = {"legal_actions": tf.constant([[False, True, True, False]])}
     batch = Transition(observation, tf.constant([1]), tf.zeros(1), tf.ones(1), observation)
-    assert dqn._loss(batch, None).priorities.numpy() == [3]
+    assert dqn.loss(batch, None).priorities.numpy() == [3]

@@ -50,7 +50,7 @@ def test_no_illegal_action_is_in_a_bootstrap(game_spec, double):
     definition.network = definition.target_network = lambda _: tf.range(9.0)[None]
     seen = OLT((), tf.constant([[True, False, True] + [False] * 6]), ())
     batch = Transition(seen, tf.constant([0]), tf.zeros(1), tf.ones(1), seen)
-    assert definition._loss(batch, None).priorities.numpy() == pytest.approx([0.99 * 2])
+    assert definition.loss(batch, None).priorities.numpy() == pytest.approx([0.99 * 2])
 
 
 def test_an_agent_that_leaves_stores_its_last_step_and_nothing_after(shifts):

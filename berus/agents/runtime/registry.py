@@ -39,7 +39,7 @@ class BuiltIn(NamedTuple):
 BUILT_IN = {
     "random": BuiltIn(
         "random_agent:Random",
-        tuple(_ACTIONS),
+        tuple(AgentDefinition.action_kinds),
         "Uniformly random legal actions, or standard normal ones where the spec has no bounds.",
         nested_rewards=True,
     ),
@@ -61,8 +61,7 @@ BUILT_IN = {
     "bayesian_dqn": BuiltIn(
         "bayesian_dqn:BayesianDQN",
         _DISCRETE,
-        "Acts on weights drawn from a regression on learned features (Azizzadenesheli et al. "
-        "2018).",
+        "Thompson sampling by Bayesian regression on the last layer (Azizzadenesheli et al. 2018).",
     ),
     "nstep_q": BuiltIn(
         "nstep_q:NStepQ",

@@ -1,4 +1,4 @@
-"""From an observation to a few active features out of many."""
+"""Tile coding, which turns an observation into a few active binary features out of many."""
 
 import math
 from collections.abc import Sequence
@@ -10,25 +10,30 @@ import tree
 from berus.errors import UsageError
 from berus.types import NestedArray, NestedSpec
 
+__all__ = ["TileCoder"]
+
 
 class TileCoder(NamedTuple):
-    """Shifted grids over the observation's numbers. Each grid has one active tile, found by hash.
+    """Shifted grids, or tilings, over an observation's D dimensions. Each has one active tile.
 
-    Every field is an array, so a saved policy can hold it.
+    A tile's coordinates are hashed to a feature. Every field is an array, so a saved policy can
+    hold it.
     """
 
     low: Any
+    """[D]: observations are clipped to `low` and `high`."""
     high: Any
     scale: Any
-    """Tiles for each unit of each of the D numbers."""
+    """[D]: tiles for each unit of each dimension."""
     shifts: Any
-    """[tilings, D]"""
+    """[tilings, D]: each tiling's offset, in tiles."""
     multipliers: Any
+    """[D]: the coefficients of the hash."""
     size: Any
     """Features of each tiling."""
 
     @classmethod
-    def of(
+    def from_spec(
         cls,
         spec: NestedSpec,
         tilings: int,
@@ -37,19 +42,31 @@ class TileCoder(NamedTuple):
         low: Sequence[float] = (),
         high: Sequence[float] = (),
     ) -> "TileCoder":
-        """`low` and `high` replace the spec's bounds. Each choice of a category is its own tile."""
+        """A coder for observations of that spec. Each value of a discrete leaf is a tile.
+
+        Args:
+            spec: The observation spec.
+            tilings: The number of grids.
+            tiles: Tiles across the range of each dimension.
+            size: Features of each tiling.
+            low: Replaces the spec's minimum: one number, or one for each dimension.
+            high: Likewise replaces its maximum.
+        """
         leaves = tree.flatten(spec)
-        exact = _per_number(leaves, lambda x: hasattr(x, "num_values") or x.dtype == bool)
-        lowest = _range("low", low, _per_number(leaves, lambda x: _limit(x, "minimum")))
-        highest = _range("high", high, _per_number(leaves, lambda x: _limit(x, "maximum")))
+        discrete = _per_dimension(leaves, lambda x: hasattr(x, "num_values") or x.dtype == bool)
+        minimum = _per_dimension(leaves, lambda x: _spec_bound(x, "minimum"))
+        maximum = _per_dimension(leaves, lambda x: _spec_bound(x, "maximum"))
+        lowest = _checked_bounds("low", low, minimum)
+        highest = _checked_bounds("high", high, maximum)
         if (highest < lowest).any():
             raise UsageError(f"low is {lowest.tolist()}, which is above high, {highest.tolist()}.")
         span = np.where(highest > lowest, highest - lowest, 1)
         # Shifts by odd numbers keep the tilings from lining up along a diagonal.
         shifts = np.outer(np.arange(tilings), 2 * np.arange(len(span)) + 1) % tilings / tilings
         multipliers = np.random.default_rng(0).integers(2**63, size=len(span), dtype=np.uint64)
-        scale = np.where(exact, 1, tiles / span)
-        return cls(lowest, highest, scale, np.where(exact, 0, shifts), multipliers, np.int64(size))
+        scale = np.where(discrete, 1, tiles / span)
+        shifts = np.where(discrete, 0, shifts)
+        return cls(lowest, highest, scale, shifts, multipliers, np.int64(size))
 
     def __call__(self, observation: NestedArray) -> Any:
         """The index of each tiling's active feature."""
@@ -60,18 +77,20 @@ class TileCoder(NamedTuple):
         return hashes % self.size + np.arange(len(cells)) * self.size
 
 
-def _limit(leaf: Any, side: str) -> Any:
+def _spec_bound(leaf: Any, side: str) -> Any:
+    """The leaf's "minimum" or "maximum". Booleans and bytes have one even if the spec has none."""
     if leaf.dtype.kind not in "biuf":
         raise UsageError(f"Tile coding takes numbers, but the observation holds {leaf.dtype}.")
-    small = {"b": (0, 1), "u": (0, 255)}.get(leaf.dtype.kind) if leaf.dtype.itemsize == 1 else None
-    return getattr(leaf, side, (small or (-np.inf, np.inf))[side == "maximum"])
+    low, high = {"bool": (0, 1), "uint8": (0, 255)}.get(leaf.dtype.name, (-np.inf, np.inf))
+    return getattr(leaf, side, high if side == "maximum" else low)
 
 
-def _per_number(leaves: Sequence[Any], value: Any) -> Any:
+def _per_dimension(leaves: Sequence[Any], value: Any) -> Any:
+    """`value(leaf)` for every element of every leaf, [D]."""
     return np.concatenate([np.broadcast_to(value(x), x.shape).ravel() for x in leaves], dtype=float)
 
 
-def _range(name: str, given: Sequence[float], from_spec: Any) -> Any:
+def _checked_bounds(name: str, given: Sequence[float], from_spec: Any) -> Any:
     count = len(from_spec)
     if len(given) not in (0, 1, count):
         raise UsageError(f"{name} has {len(given)} entries, but observations have {count} numbers.")

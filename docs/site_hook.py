@@ -21,7 +21,9 @@ CODE_BLOCK_OR_LINK = re.compile(r"^(`{3,}).*?^\1$|(?<=\]\()([\w./-]+)(?=[#)])", 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Adds the generated pages, and the reference's part of the navigation."""
-    modules = list(public_modules(griffe.load("berus", search_paths=[ROOT])))
+    package = griffe.load("berus", search_paths=[ROOT])
+    assert isinstance(package, griffe.Module)
+    modules = list(public_modules(package))
     paths = entry_paths(modules)
     reference = {reference_uri(module): reference_page(module, paths) for module in modules}
     config.nav = [*(config.nav or []), {"API reference": reference_navigation(modules)}]

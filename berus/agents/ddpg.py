@@ -82,7 +82,7 @@ class DDPG(AgentDefinition):
         return Decision(self.box.action(action))
 
     def experience(self) -> Experience:
-        """Stores one n-step transition for each action in a replay table."""
+        """Stores transitions in a replay table. By default each spans three steps."""
         return Replayed.transitions(self.spec, self.config)
 
     def objectives(self) -> Sequence[Objective]:

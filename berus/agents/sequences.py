@@ -1,4 +1,8 @@
-"""Reading a `Rollout` inside a loss."""
+"""Helpers for losses on rollouts and replayed sequences.
+
+A `Rollout` has time first: [T, N, ...]. A batch of sequences from replay is a `MaskedStep` with
+time second, [B, T, ...], in which each episode's final observation has a row of its own.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +19,7 @@ from berus.types import MaskedStep, NestedTensor
 __all__ = [
     "as_rollout",
     "continues",
+    "fill_final_rows",
     "merge_time",
     "over_time",
     "shuffled_minibatches",
@@ -47,7 +52,10 @@ def time_first(nest: NestedTensor) -> NestedTensor:
 
 
 def as_rollout(sequences: MaskedStep) -> Rollout:
-    """The T - 1 steps in each of a batch of sequences, [B, T, ...]."""
+    """From sequences of T rows, [B, T, ...], to the steps between the rows, [T - 1, B, ...].
+
+    Its `mask` is False for padding, and for the row of a final observation, which starts no step.
+    """
     rows = time_first(sequences)
     now = tree.map_structure(lambda x: x[:-1], rows)
     return Rollout(
@@ -63,13 +71,28 @@ def as_rollout(sequences: MaskedStep) -> Rollout:
     )
 
 
+def fill_final_rows(stored: Tensor, outcome: Tensor, mask: Tensor) -> Tensor:
+    """Completes extras that hold something of the previous step, such as its reward.
+
+    No action is taken on a final observation, so no extras are stored in its row. A recurrent
+    network still needs them there, to value the end of an episode that was cut by a time limit.
+
+    Args:
+        stored: The extras, [T, B].
+        outcome: What each row passes on to the extras of the next, [T, B].
+        mask: The `MaskedStep.mask` of the rows, [T, B].
+    """
+    previous = tf.concat([outcome[:1], outcome[:-1]], axis=0)
+    return tf.where(mask == int(RowKind.FINAL), previous, stored)
+
+
 def shuffled_minibatches(
     steps: NestedTensor, length: int, count: int, epochs: int, seed: Tensor
 ) -> NestedTensor:
-    """Cuts [T, N, ...] into runs of `length` rows, and deals them into `count` minibatches.
+    """Cuts [T, N, ...] into sequences of `length` rows, and shuffles them into `count` minibatches.
 
-    It deals anew for each epoch, giving [epochs * count, length, runs, ...]. Where the sizes do
-    not divide, it pads with zeros, which a mask among the leaves reads as False.
+    Each epoch is shuffled anew, and the result is [epochs * count, length, sequences, ...]. Where
+    the sizes do not divide, it pads with zeros, which a mask among the leaves reads as False.
     """
     rows, columns = tree.flatten(steps)[0].shape[:2]
     length = min(length, rows)
@@ -79,9 +102,9 @@ def shuffled_minibatches(
     order = tf.argsort(tf.random.stateless_uniform([epochs, count * size], seed))
     order = tf.reshape(order, [epochs * count, 1, size])
     row = order // columns * length + tf.range(length)[:, None]
-    places = tf.where(row < rows, row * columns + order % columns, rows * columns)
+    indices = tf.where(row < rows, row * columns + order % columns, rows * columns)
 
-    def dealt(x: Tensor) -> Tensor:
-        return tf.gather(tf.concat([x, tf.zeros_like(x[:1])], axis=0), places)
+    def gather(x: Tensor) -> Tensor:
+        return tf.gather(tf.concat([x, tf.zeros_like(x[:1])], axis=0), indices)
 
-    return tree.map_structure(dealt, merge_time(steps))
+    return tree.map_structure(gather, merge_time(steps))

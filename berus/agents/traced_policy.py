@@ -1,4 +1,16 @@
-"""The policy that a definition's `act` describes."""
+"""Policies that run TensorFlow networks, with or without Python logic around them.
+
+A call into TensorFlow costs far more than a small network does. So a function of the networks is
+traced once, and its graph runs on NumPy at each step. There are two ways to build on that.
+
+- Subclass `TracedPolicy` to keep the definition's `act`, and to give it values from Python, such
+  as a count bonus, with `set_state`. `generalist` and `agent57` do so.
+- Subclass `InferencePolicy` to choose actions in Python, as the search of `mcts` does. Make a
+  `Trace` of each function that it needs, and `bind` it to get an `Inference`, which runs it.
+
+Either is returned from `AgentDefinition.make_policy`. An exported trace holds its graph and its
+weights, so a saved policy needs the policy's class, but not the code of the networks.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol
@@ -8,17 +20,75 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from berus.agents.policy import Decision, Noise, PolicyContext, Situation
-from berus.agents.runtime.inference import InferencePolicy
+from berus.agents.policy import Decision, Noise, Policy, PolicyContext, Situation
+from berus.agents.runtime.inference import Inference
 from berus.agents.runtime.trace import Trace, batched
 from berus.layout import ArraySpec, Layout, Mismatch, named_leaves, unpacker
 from berus.specs import BoundedArray, EnvironmentSpec
 from berus.types import NestedArray, NestedSpec, NestedTensor
 
+__all__ = ["Inference", "InferencePolicy", "Trace", "TracedPolicy", "batched"]
+
 _FLOAT = ArraySpec((), np.dtype(np.float32))
 _STEPS = BoundedArray((), np.float32, 0, 1e7)
 """The range over which the NumPy graph is checked. A run may go beyond it."""
 _NO_STEPS = np.float32(0)
+
+
+class InferencePolicy(Policy):
+    """The base of a policy that runs traces. It keeps their weights up to date during training.
+
+    A subclass defines `act`, `export` and `load`. It may also override `clone` to pass its traces
+    on, since those that are exported and loaded again must be translated to NumPy again.
+
+    Args:
+        observation_spec: The spec of a batch of observations, as in a trace's `input_spec`.
+        rng: The source of all its randomness, including the `Noise` of its traces.
+    """
+
+    def __init__(self, observation_spec: NestedSpec, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self._inferences: list[Inference] = []
+        self._variables: dict[int, Any] = {}
+        spec = tree.map_structure(lambda leaf: ArraySpec.like(leaf).unstacked(), observation_spec)
+        self._layout = Layout.of_spec(spec)
+        self._dtypes = [leaf.dtype for leaf in self._layout.leaves]
+        self._plain_array = (spec.shape, spec.dtype) if isinstance(spec, ArraySpec) else None
+
+    def bind(self, trace: Trace) -> Inference:
+        """Returns what runs `trace` with this policy's weights and noise. Call it in `__init__`."""
+        inference = Inference(trace, self.rng)
+        self._inferences.append(inference)
+        self._variables.update({id(variable): variable for variable in trace.variables})
+        return inference
+
+    def stack(self, observations: Sequence[NestedArray]) -> list[Any]:
+        """Checks observations against the spec, and batches them as the leaves that a trace takes.
+
+        The arrays are new, so the environment is free to change its own.
+        """
+        first = observations[0]
+        single = len(observations) == 1 and type(first) is np.ndarray
+        if single and (first.shape, first.dtype) == self._plain_array:
+            return [first[None].copy()]
+        try:
+            leaves = zip(*map(self._layout.pack, observations), strict=True)
+            return list(map(np.array, leaves, self._dtypes))
+        except Mismatch as error:
+            raise error.within("observation") from None
+
+    @property
+    def on_numpy(self) -> bool:
+        """Whether all its traces run on NumPy. The others run in TensorFlow, far more slowly."""
+        return all(inference.on_numpy for inference in self._inferences)
+
+    def variables(self) -> Sequence[Any]:
+        return list(self._variables.values())
+
+    def refresh(self, values: Sequence[Any] = ()) -> None:
+        known = dict(zip(self._variables, values, strict=False))
+        for inference in self._inferences:
+            inference.refresh(known)
 
 
 class Acting(Protocol):
@@ -33,51 +103,67 @@ class Acting(Protocol):
 
 
 class TracedPolicy(InferencePolicy):
-    def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
-        """`act` maps (observation, state, steps) to a `Decision`; `start` gives a first state.
+    """Runs a definition's `act`, and carries each environment's recurrent state between steps.
 
-        `act` may take the previous reward as a fourth input.
-        """
-        super().__init__(rng)
-        self._traces = act, start
-        self._act = self._inference(act)
-        self._start = self._inference(start) if tree.flatten(start.output_spec) else None
+    It is the default policy. A subclass that overrides `reset`, `act` or `observe` calls the
+    inherited method too. If it has further arguments, it extends `export` and overrides `load`.
+
+    Args:
+        act: The first result of `TracedPolicy.trace`. It maps the observation, the state, the
+            number of steps and, unless rewards are nested, the previous reward to a `Decision`.
+        start: The second, which gives the state at an episode's start.
+        rng: The source of all its randomness.
+
+    Attributes:
+        traces: `act` and `start`.
+    """
+
+    def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
         observation, state, _, *reward = act.input_spec
-        self._reward = [np.zeros(leaf.shape, leaf.dtype) for leaf in reward]
-        self._observation = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, observation))
-        self._dtypes = [leaf.dtype for leaf in self._observation.leaves]
-        spec = self._observation.spec
-        self._plain_array = (spec.shape, spec.dtype) if isinstance(spec, ArraySpec) else None
-        self._state: Sequence[Any] = [
-            np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(state)
-        ]
-        self._state_paths = [path for path, _ in named_leaves(state)]
-        self._reads_reward = bool(reward) and act.reads(len(tree.flatten(act.input_spec)) - 1)
-        self._reads_steps = act.reads(len(self._observation.leaves) + len(self._state))
-        action, _, extras = act.output_spec
-        actions = len(tree.flatten(action))
-        kept = actions + len(self._state)
-        self._parts = slice(actions), slice(actions, kept), slice(kept, None)
-        self._no_extras = extras
-        self._unpack_action, self._unpack_extras = unpacker(action), unpacker(extras)
+        super().__init__(observation, rng)
+        self.traces = act, start
+        self._act = self.bind(act)
+        self._start = self.bind(start) if tree.flatten(start.output_spec) else None
+
+        # The state, the reward and the extras are kept as flat lists of [B, ...] arrays.
+        self._state: Sequence[Any] = [np.zeros(x.shape, x.dtype) for x in tree.flatten(state)]
+        self._reward = [np.zeros(x.shape, x.dtype) for x in reward]
         self._extras: Sequence[Any] = ()
+        paths = [path for path, _ in tree.flatten_with_path(state)]
+        self._state_fields = {path[0]: i for i, path in enumerate(paths) if len(path) == 1}
+
+        # An input that the graph never reads need not be kept up to date.
+        self._reads_reward = bool(reward) and act.reads(len(tree.flatten(act.input_spec)) - 1)
+        self._reads_steps = act.reads(len(tree.flatten((observation, state))))
+
+        action, _, extras = act.output_spec
+        action_end = len(tree.flatten(action))
+        state_end = action_end + len(self._state)
+        self._outputs = slice(action_end), slice(action_end, state_end), slice(state_end, None)
+        self._no_extras = extras
+        self._unpack_action = unpacker(action)
+        self._unpack_state = unpacker(state)
+        self._unpack_extras = unpacker(extras)
 
     @classmethod
     def of(cls, definition: Acting, context: PolicyContext) -> "TracedPolicy":
+        """The policy of a definition, from the arguments of its `make_policy`."""
         return cls(*cls.trace(definition, context), context.rng)
 
     @staticmethod
     def trace(definition: Acting, context: PolicyContext) -> tuple[Trace, Trace]:
-        _, count, evaluation, place = context
+        """Traces the definition's `act` and `initial_state`, for the constructor."""
 
         def act(inputs: Any, noise: Noise) -> Decision:
-            observation, state, steps, *reward = inputs
-            situation = Situation(state, steps, noise, evaluation, next(iter(reward), None), place)
+            observation, state, steps, *rewards = inputs
+            reward = rewards[0] if rewards else None
+            situation = Situation(state, steps, noise, context.evaluation, reward, context.place)
             decision = definition.act(observation, situation)
             if not isinstance(decision, Decision):
                 raise TypeError(f"act returned a {type(decision).__name__}; expected a Decision.")
             return decision._replace(action=_as_spec(decision.action, definition.spec.actions))
 
+        count = context.num_environments
         start = Trace.of(lambda _, noise: definition.initial_state(noise), ())
         state = tree.map_structure(ArraySpec.unstacked, start.output_spec)
         inputs = batched((definition.spec.observations, state), count)
@@ -89,44 +175,25 @@ class TracedPolicy(InferencePolicy):
             )
         return trace, start
 
-    @classmethod
-    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "TracedPolicy":
-        return cls(Trace.load(saved["act"]), Trace.load(saved["start"]), rng)
+    def get_state(self, index: int) -> NestedArray:
+        """A copy of the state that `act` gets next in that environment, with no batch axis."""
+        return self._unpack_state([leaf[index].copy() for leaf in self._state])
 
-    def clone(self, rng: np.random.Generator) -> "TracedPolicy":
-        return TracedPolicy(*self._traces, rng)
+    def set_state(self, index: int, field: str | int, value: Any) -> None:
+        """Changes one array of the state that `act` gets next in that environment.
 
-    def export(self) -> dict[str, Any]:
-        act, start = self._traces
-        return {"act": act.export(), "start": start.export()}
-
-    @property
-    def on_numpy(self) -> bool:
-        return self._act.on_numpy
-
-    def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        if len(observations) == 1:
-            return (self._unpack_action([leaf[0] for leaf in self._decide(observations, steps)]),)
-        idle = [index for index, x in enumerate(observations) if x is None]
-        stand_in = next(x for x in observations if x is not None)
-        before = [*self._state, *self._extras]
-        actions = self._decide([stand_in if x is None else x for x in observations], steps)
-        if idle:
-            kept = [*self._state, *self._extras]
-            for place, old in enumerate(before):
-                kept[place] = _with_entry(kept[place], idle, old[idle])
-            self._state, self._extras = kept[: len(self._state)], kept[len(self._state) :]
-        unpack = self._unpack_action
-        return [unpack([leaf[i] for leaf in actions]) for i in range(len(observations))]
-
-    def extras(self, index: int) -> NestedArray:
-        if not self._extras:
-            return self._no_extras
-        return self._unpack_extras([leaf[index] for leaf in self._extras])
-
-    def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        if self._reads_reward:
-            self._reward = [_with_entry(self._reward[0], index, next_timestep.reward)]
+        Args:
+            index: The environment.
+            field: The array's key, name or position in a state that is a dict or a tuple.
+            value: It has no batch axis, and is broadcast to the array's shape.
+        """
+        if (position := self._state_fields.get(field)) is None:
+            raise ValueError(
+                f"The state has no array {field!r} at its top level, only "
+                f"{list(self._state_fields)}. Add it to what initial_state returns."
+            )
+        self._state = list(self._state)
+        self._state[position] = _with_entry(self._state[position], index, value)
 
     def reset(self, index: int) -> None:
         if self._reads_reward:
@@ -135,30 +202,52 @@ class TracedPolicy(InferencePolicy):
             pairs = zip(self._state, self._start([]), strict=True)
             self._state = [_with_entry(leaf, index, first[0]) for leaf, first in pairs]
 
-    def _decide(self, observations: Sequence[NestedArray], steps: int) -> Sequence[Any]:
-        """The leaves of a batch of actions. It keeps the new state and extras."""
-        clock = np.float32(steps) if self._reads_steps else _NO_STEPS
-        outputs = self._act([*self._batch(observations), *self._state, clock, *self._reward])
-        actions, state, extras = self._parts
+    def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
+        if len(observations) == 1:
+            return (self._unpack_action([leaf[0] for leaf in self._step(observations, steps)]),)
+        # The batch has a fixed size. So an idle environment is given another's observation, and
+        # gets its state and extras back afterwards.
+        idle = [index for index, x in enumerate(observations) if x is None]
+        filler = next(x for x in observations if x is not None)
+        before = [*self._state, *self._extras]
+        actions = self._step([filler if x is None else x for x in observations], steps)
+        if idle:
+            after = [*self._state, *self._extras]
+            for position, old in enumerate(before):
+                after[position] = _with_entry(after[position], idle, old[idle])
+            self._state, self._extras = after[: len(self._state)], after[len(self._state) :]
+        unpack = self._unpack_action
+        return [unpack([leaf[i] for leaf in actions]) for i in range(len(observations))]
+
+    def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        if self._reads_reward:
+            self._reward = [_with_entry(self._reward[0], index, next_timestep.reward)]
+
+    def extras(self, index: int) -> NestedArray:
+        if not self._extras:
+            return self._no_extras
+        return self._unpack_extras([leaf[index] for leaf in self._extras])
+
+    def export(self) -> dict[str, Any]:
+        act, start = self.traces
+        return {"act": act.export(), "start": start.export()}
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "TracedPolicy":
+        return cls(Trace.load(saved["act"]), Trace.load(saved["start"]), rng)
+
+    def clone(self, rng: np.random.Generator) -> Policy:
+        if type(self) is TracedPolicy:
+            return TracedPolicy(*self.traces, rng)
+        return super().clone(rng)  # Only its `export` and `load` know what a subclass adds.
+
+    def _step(self, observations: Sequence[NestedArray], steps: int) -> Sequence[Any]:
+        """Runs `act`, keeps the new state and extras, and returns the leaves of the actions."""
+        count = np.float32(steps) if self._reads_steps else _NO_STEPS
+        outputs = self._act([*self.stack(observations), *self._state, count, *self._reward])
+        actions, state, extras = self._outputs
         self._state, self._extras = outputs[state], outputs[extras]
         return outputs[actions]
-
-    def _batch(self, observations: Sequence[NestedArray]) -> list[Any]:
-        first = observations[0]
-        alone = len(observations) == 1 and type(first) is np.ndarray
-        if alone and (first.shape, first.dtype) == self._plain_array:
-            return [first[None].copy()]
-        try:
-            leaves = zip(*map(self._observation.pack, observations), strict=True)
-            return list(map(np.array, leaves, self._dtypes))
-        except Mismatch as error:
-            raise error.within("observation") from None
-
-    def _set_state(self, index: int, name: str, value: Any) -> None:
-        """Changes one leaf of a state that is a dict."""
-        place = self._state_paths.index(f"[{name!r}]")
-        self._state = list(self._state)
-        self._state[place] = _with_entry(self._state[place], index, value)
 
 
 def _with_entry(array: Any, index: Any, value: Any) -> Any:

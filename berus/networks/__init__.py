@@ -23,9 +23,9 @@ from berus.networks.ensemble import QEnsemble, StackedMLP
 from berus.networks.fading_memory import FadingMemory
 from berus.networks.influence import InfluenceNetwork
 from berus.networks.policy_value import Activation, PolicyValueNetwork, make_torso
-from berus.networks.q_network import QNetwork, RecurrentQNetwork, dueling_values
+from berus.networks.q_network import QNetwork, dueling_values
 from berus.networks.recurrence import unroll
-from berus.networks.scale_free import ManyViews, PeakLinear, PopArtHead, normalized_relu
+from berus.networks.scale_free import FourierFeatureLayer, MaxAbsLinear, PopArtHead, normalized_relu
 from berus.networks.statistics import PerEnvironment, RunningMoments
 from berus.networks.value_iteration import ValueIterationNetwork
 from berus.networks.world_model import LatentModel, Prediction, StepModel
@@ -38,19 +38,18 @@ __all__ = [
     "DistillationNetwork",
     "DynamicsNetwork",
     "FadingMemory",
+    "FourierFeatureLayer",
     "InfluenceNetwork",
     "InverseNetwork",
     "LatentModel",
-    "ManyViews",
+    "MaxAbsLinear",
     "ObservationEncoder",
-    "PeakLinear",
     "PerEnvironment",
     "PolicyValueNetwork",
     "PopArtHead",
     "Prediction",
     "QEnsemble",
     "QNetwork",
-    "RecurrentQNetwork",
     "RunningMoments",
     "StackedMLP",
     "StepModel",

@@ -1,4 +1,4 @@
-"""Networks whose errors measure novelty."""
+"""Networks whose prediction errors or features measure how novel an observation is."""
 
 import sonnet as snt
 import tensorflow as tf
@@ -15,7 +15,11 @@ _WHITENED_LIMIT = 5.0
 
 
 class DistillationNetwork(snt.Module):
-    """Gives the squared error, [B], of a trained network against a fixed random one."""
+    """Random network distillation (Burda et al. 2019).
+
+    `predictor` is trained to match `target`, which keeps its random weights. Their difference is
+    large on observations unlike those trained on. Both read whitened, clipped observations.
+    """
 
     def __init__(self, spec: NestedSpec, size: int) -> None:
         super().__init__()
@@ -26,21 +30,24 @@ class DistillationNetwork(snt.Module):
         self.predictor = snt.Sequential([make_torso(inputs, [size, size]), snt.Linear(size)])
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
+        """The mean squared error, [B]. It is both the measure of novelty and the loss."""
         pairs = zip(self._moments, float_leaves(observation, self._spec()), strict=True)
         inputs = [moments.standardize(leaf, clip=_WHITENED_LIMIT) for moments, leaf in pairs]
         error = self.predictor(inputs) - tf.stop_gradient(self.target(inputs))
         return tf.reduce_mean(tf.square(error), axis=1)
 
     def update_moments(self, observation: NestedTensor, mask: tf.Tensor | None = None) -> None:
-        """`observation` may have any leading axes, which `mask` has too."""
-        for moments, leaf in zip(
-            self._moments, float_leaves(observation, self._spec()), strict=True
-        ):
+        """Updates the statistics that whiten. `mask` covers the observation's leading axes."""
+        leaves = float_leaves(observation, self._spec())
+        for moments, leaf in zip(self._moments, leaves, strict=True):
             moments.update(leaf, mask)
 
 
 class InverseNetwork(snt.Module):
-    """Features that are trained to tell the action between two observations."""
+    """An inverse dynamics model, which predicts the action between two observations.
+
+    Its `features` so learn to keep what the agent can control, and to ignore the rest.
+    """
 
     def __init__(self, spec: EnvironmentSpec, size: int) -> None:
         super().__init__()
@@ -49,13 +56,13 @@ class InverseNetwork(snt.Module):
         self.inverse = action_head(spec.actions)
 
     def inverse_loss(self, before: tf.Tensor, sample: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
-        """[B], from the features on either side of each action."""
+        """The negative log-probability, [B], of the action `sample` between two `features`."""
         parameters = self.inverse(self._between(tf.concat([before, after], 1)))
         return -self.inverse.distribution(parameters).log_prob(sample)
 
 
 class DynamicsNetwork(InverseNetwork):
-    """Those features, and their dynamics."""
+    """Adds a forward model of the features: the curiosity module of Pathak et al. (2017)."""
 
     def __init__(self, spec: EnvironmentSpec, size: int) -> None:
         super().__init__(spec, size)

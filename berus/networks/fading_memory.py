@@ -5,14 +5,20 @@ import tensorflow as tf
 
 
 class FadingMemory(snt.Module):
-    """Decaying sums of past inputs, or of a fixed random projection if there are too many."""
+    """Exponentially decaying sums of past inputs. Nothing in it is trained.
 
-    def __init__(self, inputs: int, most: int, decay: float) -> None:
+    Args:
+        inputs: The size of an input.
+        max_size: A larger input is reduced to this size by a fixed random projection.
+        decay: The sums are multiplied by this at each step.
+    """
+
+    def __init__(self, inputs: int, max_size: int, decay: float) -> None:
         super().__init__()
-        self.size, self._decay = min(inputs, most), decay
+        self.size, self._decay = min(inputs, max_size), decay
         self._projection = None
-        if inputs > most:
-            values = tf.random.normal([inputs, most])
+        if inputs > max_size:
+            values = tf.random.normal([inputs, max_size])
             self._projection = tf.Variable(values, trainable=False, name="projection")
 
     def __call__(self, memory: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:

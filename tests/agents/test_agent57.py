@@ -5,29 +5,25 @@ import tree
 
 import berus
 from berus import losses
+from berus.adders import RowKind
 from berus.agents import make_agent
-from berus.agents.agent57.novelty import (
-    ArmBandit,
-    EpisodicMemory,
-    Novelty,
-    NoveltySettings,
-    arm_discounts,
-    arm_weights,
-)
+from berus.agents.agent57.bandit import SlidingWindowUCB, arm_betas, arm_discounts
+from berus.agents.agent57.novelty import EpisodicMemory, Novelty, NoveltySettings
+from berus.agents.sequences import as_rollout, time_first
 from berus.losses.value import signed_hyperbolic, signed_parabolic
 
 SMALL = {"burn_in": 0, "sequence_length": 6, "sequence_period": 6, "lstm_size": 4, "arms": 4}
 
 
 def test_the_arms():
-    weights, discounts = arm_weights(32, 0.3), arm_discounts(32, 0.9999, 0.99)
-    assert weights[[0, 15, 31]] == pytest.approx([0, 0.15, 0.3])
+    betas, discounts = arm_betas(32, 0.3), arm_discounts(32, 0.9999, 0.99)
+    assert betas[[0, 15, 31]] == pytest.approx([0, 0.15, 0.3])
     assert discounts[[0, 31]] == pytest.approx([0.9999, 0.99])
-    assert (np.diff(weights) >= 0).all()
+    assert (np.diff(betas) >= 0).all()
     assert (np.diff(discounts) < 0).all()
     assert arm_discounts(3, 0.9999, 0.99)[1] == pytest.approx(0.999)
     for count in range(1, 12):
-        both = np.array([arm_weights(count, 0.3), arm_discounts(count, 1.0, 0.99)])
+        both = np.array([arm_betas(count, 0.3), arm_discounts(count, 1.0, 0.99)])
         assert both.shape == (2, count)
         assert np.isfinite(both).all()
         assert both[0, 0] == 0
@@ -35,7 +31,7 @@ def test_the_arms():
 
 @pytest.mark.parametrize(("window", "follows"), [(40, True), (10_000, False)])
 def test_the_bandit_follows_a_change_of_the_best_arm(window, follows):
-    bandit, rng = ArmBandit(4, window, epsilon=0.1, optimism=0.3), np.random.default_rng(0)
+    bandit, rng = SlidingWindowUCB(4, window, epsilon=0.1, optimism=0.3), np.random.default_rng(0)
     for paying, episodes in (1, 2000), (3, 150):
         arms = []
         for _ in range(episodes):
@@ -103,55 +99,49 @@ def idle():
 
 def test_the_bonus_cannot_change_the_first_arms_action(idle):
     q = [tf.constant([[1.0, 0.0]] * 2), tf.constant([[0.0, 50.0]] * 2)]
-    mixed = idle[0]._preferences(q, {"arm": tf.constant([0, 3])}).numpy()
+    mixed = idle[0].mixed_values(q, tf.constant([0, 3])).numpy()
     assert mixed[0] == pytest.approx([1, 0])
     assert mixed[1] == pytest.approx([1, float(signed_hyperbolic(0.3 * signed_parabolic(50.0)))])
 
 
 def test_a_row_holds_the_arm_and_the_last_action_and_rewards(idle):
     definition, batch = idle
-    steps, *_, memory, _ = definition._unroll(batch)
+    steps, previous = as_rollout(batch), definition.previous_step(time_first(batch))
     real = steps.mask
     assert (steps.last & real).numpy().any()
-    assert len(np.unique(memory["arm"])) > 1
+    assert len(np.unique(previous["arm"])) > 1
     earlier = {
-        "arm": memory["arm"][:-1],
+        "arm": previous["arm"][:-1],
         "action": steps.action,
         "reward": steps.reward,
         "bonus": steps.extras["earned"],
     }
     for name, value in earlier.items():
-        np.testing.assert_array_equal(memory[name][1:][real], value[real])
+        np.testing.assert_array_equal(previous[name][1:][real], value[real])
     for name, blank in ("action", -1), ("reward", 0), ("bonus", 0):
-        assert set(memory[name][:-1][steps.first].numpy()) == {blank}
+        assert set(previous[name][:-1][steps.first].numpy()) == {blank}
 
 
 def test_both_networks_bootstrap_from_the_mixed_policy(idle, monkeypatch):
     definition, batch = idle
-    unrolled = definition._unroll(batch)
-    ones = tf.ones_like(unrolled.steps.reward)
-    steps = unrolled.steps._replace(
-        action=tf.zeros_like(ones, tf.int32),
+    ones = tf.ones_like(batch.reward)
+    batch = batch._replace(
+        action=tf.zeros_like(batch.action),
         reward=0 * ones,
         discount=ones,
-        extras={"earned": 0 * ones},
-        mask=ones > 0,
+        extras=batch.extras | {"earned": 0 * ones, "arm": tf.fill(ones.shape, 3)},
+        mask=tf.fill(ones.shape, int(RowKind.TRANSITION)),
     )
 
     def values(*row):
-        return signed_hyperbolic(tf.broadcast_to(tf.constant(row), unrolled.q[0].shape))
+        return signed_hyperbolic(tf.broadcast_to(tf.constant(row), [*ones.shape[::-1], 2]))
 
     # Alone, the first network would pick action 0. With 0.3 of the second, action 1 wins.
-    fixed = unrolled._replace(
-        steps=steps,
-        q=[values(2.0, 1.0), values(0.0, 10.0)],
-        target_q=[values(100.0, 3.0), values(100.0, 8.0)],
-        memory={"arm": tf.fill(unrolled.memory["arm"].shape, 3)},
-    )
-    monkeypatch.setattr(definition, "_unroll", lambda _: fixed)
+    q, target_q = (values(2.0, 1.0), values(0.0, 10.0)), (values(100.0, 3.0), values(100.0, 8.0))
+    monkeypatch.setattr(definition, "unroll", lambda _: (q, target_q))
     errors = signed_hyperbolic(0.99 * 3) - signed_hyperbolic(2.0), signed_hyperbolic(0.99 * 8)
     expected = 0.5 * float(errors[0] ** 2 + errors[1] ** 2)
-    assert definition._loss(batch, None).value.numpy() == pytest.approx(expected, rel=1e-3)
+    assert definition.loss(batch, None).value.numpy() == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_lifelong_error_falls_with_training_and_its_target_stays(idle, gradients):

@@ -8,8 +8,8 @@ import berus
 from berus.adders import RowKind
 from berus.agents import load_policy, make_agent
 from berus.agents.generalist.agent import Generalist
-from berus.agents.generalist.policy import MappingPolicy
-from berus.networks.scale_free import PeakLinear, PopArtHead
+from berus.agents.generalist.policy import CountBonusPolicy
+from berus.networks.scale_free import MaxAbsLinear, PopArtHead
 from berus.types import MaskedStep
 from berus.wrappers import RewardScale
 
@@ -38,7 +38,7 @@ def two_episodes(last_discount):
 
 
 def test_a_head_keeps_its_predictions_when_its_targets_move():
-    head, features = PopArtHead(3, 2, decay=0.5, least_share=0.01), tf.eye(3)
+    head, features = PopArtHead(3, 2, decay=0.5, min_relative_scale=0.01), tf.eye(3)
     everywhere = tf.constant([True, True, False])
     assert head.adapt(tf.constant([1.0, 3, 9]), everywhere).numpy() == pytest.approx(
         [-1, 1, 7], rel=1e-3
@@ -51,11 +51,11 @@ def test_a_head_keeps_its_predictions_when_its_targets_move():
     assert head.predict(features).numpy() == pytest.approx(before, abs=1e-3)
 
 
-def test_inputs_count_as_shares_of_their_peaks():
-    layer = PeakLinear(3, 1, deviation=0.0)
+def test_inputs_are_divided_by_their_largest_absolute_values():
+    layer = MaxAbsLinear(3, 1, deviation=0.0)
     layer.weights.assign([[1], [10], [100]])
-    layer.track(tf.constant([[-4e-6, 1e6, 0], [1e-6, 2e6, 0]]))
-    layer.track(tf.zeros([1, 3]))
+    layer.update_scale(tf.constant([[-4e-6, 1e6, 0], [1e-6, 2e6, 0]]))
+    layer.update_scale(tf.zeros([1, 3]))
     assert layer(tf.constant([[1e-6, 1e6, 5]])).numpy() == pytest.approx(5.25)
 
 
@@ -74,20 +74,20 @@ def test_returns_at_an_episodes_end(last_discount, reward_model, expected):
     for head, prediction in (agent.values, 10.0), (agent.rewards, 4.0):
         head.adapt(tf.constant([prediction]), tf.constant([True]))
     agent.values.adapt = lambda returns, mask: targets.append(returns[mask]) or returns
-    agent._loss(two_episodes(last_discount), None)
+    agent.loss(two_episodes(last_discount), None)
     assert targets[0].numpy() == pytest.approx(expected)
 
 
 def test_a_final_observation_is_valued_with_its_memory():
     agent = definition(memory_decay=0.5)
-    agent._features = lambda inputs, memory: memory
-    assert agent._read(two_episodes(1)).numpy().ravel().tolist() == [0, 1, 2.5, 0, 1]
+    agent.features = lambda inputs, memory: memory
+    assert agent.sequence_features(two_episodes(1)).numpy().ravel().tolist() == [0, 1, 2.5, 0, 1]
 
 
 @pytest.mark.parametrize(("softness", "expected"), [(0, 1), (1, 1 / (1 + np.exp(-1)))])
 def test_the_bootstrap_is_soft_and_legal(softness, expected):
     q, legal = tf.constant([[0.0, 1, 50]]), tf.constant([[True, True, False]])
-    assert definition(softness=softness)._soft_value(q, legal).numpy() == pytest.approx([expected])
+    assert definition(softness=softness).soft_value(q, legal).numpy() == pytest.approx([expected])
 
 
 def test_the_size_of_rewards_changes_no_action(play):
@@ -109,12 +109,12 @@ def test_it_opens_a_lock_that_random_actions_would_not(final_return):
     assert final_return("generalist", "probe:exploration?length=24", 8_000, episodes=1) == 1
 
 
-def test_the_bonus_ends_when_the_map_closes(corridor):
+def test_the_bonus_ends_when_the_counts_overflow(corridor):
     environment = corridor()
     spec = berus.make_environment_spec(environment)
     agent = make_agent("generalist", spec, {"map_capacity": 20, "min_replay_size": 100})
     policy = agent._policy
-    assert isinstance(policy, MappingPolicy)
+    assert isinstance(policy, CountBonusPolicy)
     assert policy.on_numpy
 
     def bonus_after(observations):
@@ -123,7 +123,7 @@ def test_the_bonus_ends_when_the_map_closes(corridor):
         for observation in observations:
             agent.observe_first(timestep)
             agent.select_action(np.float32(observation))
-        return policy._state[policy._state_paths.index("['bonus']")]
+        return policy.get_state(0)["bonus"]
 
     start = environment.reset().observation
     assert bonus_after([start]).any()
@@ -133,7 +133,7 @@ def test_the_bonus_ends_when_the_map_closes(corridor):
 @pytest.mark.parametrize(
     ("reward", "penalty", "varied"), [(0, 1, True), (1, 1, False), (0, 0, False)]
 )
-def test_evaluation_leaves_a_circle_that_pays_nothing(reward, penalty, varied, tmp_path):
+def test_evaluation_leaves_a_loop_that_pays_nothing(reward, penalty, varied, tmp_path):
     spec = definition().spec
     agent = make_agent("generalist", spec, {"repeat_penalty": penalty})
     agent.definition.values.biases.assign([[0, 1.25, 0]])  # Action 0 is better by 2.5 errors.

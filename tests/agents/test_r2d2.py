@@ -8,6 +8,7 @@ from dm_env import specs
 import berus
 from berus.adders import RowKind
 from berus.agents import make_agent
+from berus.agents.sequences import as_rollout, time_first
 from berus.losses.returns import sequence_priority
 from berus.losses.value import select, signed_hyperbolic, signed_parabolic
 
@@ -41,7 +42,7 @@ class Stroll(dm_env.Environment):
         return specs.DiscreteArray(3)
 
 
-def gathered(play, name="r2d2", **config):
+def sampled(play, name="r2d2", **config):
     """An agent that has acted but not learned, and a sample of its sequences."""
     environment = Stroll()
     agent = make_agent(name, berus.make_environment_spec(environment), IDLE | config)
@@ -64,36 +65,36 @@ def test_a_priority_blends_the_largest_and_the_mean_real_error():
 
 @pytest.mark.parametrize("name", ["r2d2", "agent57"])
 def test_an_actors_first_priorities_are_the_learners(play, name):
-    definition, info, batch = gathered(play, name, burn_in=0)
+    definition, info, batch = sampled(play, name, burn_in=0)
     assert len(set(info.priority)) > 5
-    np.testing.assert_allclose(info.priority, definition._loss(batch, None).priorities, rtol=1e-4)
+    np.testing.assert_allclose(info.priority, definition.loss(batch, None).priorities, rtol=1e-4)
 
 
 def row_by_row(network, definition, sequence):
     """The values of each row, by calling the network as an actor does."""
-    state = tree.map_structure(lambda x: x[:1], sequence.extras["cores"][0])
-    memory = {name: sequence.extras[name][:1] for name in ("action", "reward")}
+    state = tree.map_structure(lambda x: x[:1], sequence.extras["cores"])
+    previous = {name: sequence.extras[name][:1] for name in ("action", "reward")}
     values = []
     for t in range(len(sequence.mask)):
         if sequence.start_of_episode[t]:
-            state = definition.initial_state()["cores"][0]
-            memory = {"action": tf.constant([-1]), "reward": tf.zeros(1)}
-        q, state = network(sequence.observation[t : t + 1], definition._context(memory), state)
-        memory = {"action": sequence.action[t : t + 1], "reward": sequence.reward[t : t + 1]}
+            state = definition.initial_state()["cores"]
+            previous = {"action": tf.constant([-1]), "reward": tf.zeros(1)}
+        q, state = network(sequence.observation[t : t + 1], definition.context(previous), state)
+        previous = {"action": sequence.action[t : t + 1], "reward": sequence.reward[t : t + 1]}
         values.append(q[0].numpy())
     return values
 
 
 @pytest.mark.parametrize("burn_in", [0, 2])
 def test_the_loss_equals_a_slow_reference(play, burn_in):
-    definition, _, batch = gathered(play, burn_in=burn_in, n_step=3, discount=0.9)
-    for variable in definition.targets[0].variables:
+    definition, _, batch = sampled(play, burn_in=burn_in, n_step=3, discount=0.9)
+    for variable in definition.targets.variables:
         variable.assign(tf.random.stateless_normal(variable.shape, (1, 2), stddev=0.3))
-    found = definition._loss(batch, None).value.numpy()
+    found = definition.loss(batch, None).value.numpy()
     for index in range(8):
         rows = tree.map_structure(lambda x: x[index], batch)  # noqa: B023
         q, target_q = (
-            row_by_row(n, definition, rows) for [n] in (definition.networks, definition.targets)
+            row_by_row(n, definition, rows) for n in (definition.networks, definition.targets)
         )
         real = rows.mask.numpy() == RowKind.TRANSITION
         real[-1], total = False, 0.0
@@ -110,29 +111,31 @@ def test_the_loss_equals_a_slow_reference(play, burn_in):
 
 
 def test_the_learner_sees_the_values_that_the_actor_saw(play):
-    definition, _, batch = gathered(play, epsilon=0.0)
-    steps, [q], *_ = definition._unroll(batch)
+    definition, _, batch = sampled(play, epsilon=0.0)
+    q, _ = definition.unroll(time_first(batch))
+    steps = tree.map_structure(lambda x: x[SMALL["burn_in"] :], as_rollout(batch))
     chosen, best = select(q[:-1], steps.action), tf.reduce_max(q[:-1], -1)
     assert (steps.first & steps.mask).numpy().any()
     np.testing.assert_array_equal(chosen[steps.mask], best[steps.mask])
 
 
 def test_the_burn_in_and_the_stored_state_matter_but_get_no_gradient(play):
-    definition, _, batch = gathered(play)
+    definition, _, batch = sampled(play)
     unbroken = batch._replace(start_of_episode=tf.zeros_like(batch.start_of_episode))
     with tf.GradientTape() as tape:
         tape.watch(batch.observation)
-        [q] = definition._unroll(unbroken).q
+        q, _ = definition.unroll(time_first(unbroken))
     gradient = tape.gradient(q, batch.observation).numpy()
     assert not gradient[:, :2].any()
     assert gradient[:, 2:].all()
     other_start = tf.concat([1 + batch.observation[:, :1], batch.observation[:, 1:]], 1)
     other_cores = tree.map_structure(lambda x: x + 1, batch.extras["cores"])
     for change in {"observation": other_start}, {"extras": batch.extras | {"cores": other_cores}}:
-        assert not np.allclose(definition._unroll(unbroken._replace(**change)).q[0], q)
+        changed, _ = definition.unroll(time_first(unbroken._replace(**change)))
+        assert not np.allclose(changed, q)
 
 
-def test_environments_stand_on_a_ladder_of_epsilons():
+def test_each_environment_has_its_own_epsilon():
     spec = berus.make_environment_spec(Stroll())
     agent = make_agent("r2d2", spec, IDLE | {"epsilon_steepness": 2}, num_environments=3)
     observations, actions = [np.ones(3, np.float32)] * 3, []

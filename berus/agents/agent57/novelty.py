@@ -1,70 +1,32 @@
-"""What an actor of agent57 keeps outside its networks: the arms, a bandit, and the bonus."""
+"""The intrinsic reward of Never Give Up, which agent57 uses: episodic times lifelong novelty."""
 
-import collections
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.special
 
-from berus.agents.policy import random_argmax
-from berus.wrappers.moments import Moments
+from berus.wrappers import Moments
+
+__all__ = ["EpisodicMemory", "Novelty", "NoveltySettings"]
 
 _CLUSTER_DISTANCE = 0.008
-"""Neighbours nearer than this share of the usual squared distance count as the same."""
+"""Neighbours nearer than this fraction of the mean squared distance count as the same."""
 _PSEUDO_COUNT = 0.001
 _MAX_SIMILARITY = 8.0
 
 
-def arm_weights(count: int, highest: float) -> Any:
-    """Beta of each arm: 0, then along a sigmoid, and `highest` for the last of several."""
-    inner = np.arange(1, count - 1)
-    shares = scipy.special.expit(10 * (2 * inner - (count - 2)) / max(count - 2, 1))
-    return np.float32(highest) * np.array([0, *shares, 1][:count], np.float32)
-
-
-def arm_discounts(count: int, first: float, last: float) -> Any:
-    """Gamma of each arm. `1 - gamma` grows by one factor from each to the next."""
-    share = np.linspace(0, 1, count)
-    return (1 - (1 - first) ** (1 - share) * (1 - last) ** share).astype(np.float32)
-
-
-class ArmBandit:
-    """UCB over a sliding window of episodes, with a chance of a random arm."""
-
-    def __init__(self, arms: int, window: int, epsilon: float, optimism: float) -> None:
-        self.settings = arms, window, epsilon, optimism
-        self.history: collections.deque[tuple[int, float]] = collections.deque(maxlen=window)
-
-    def choose(self, rng: np.random.Generator) -> int:
-        arms, _, epsilon, optimism = self.settings
-        if rng.random() < epsilon:
-            return int(rng.integers(arms))
-        counts, means = self._statistics()
-        bounds = means + optimism / np.sqrt(np.maximum(counts, 1))
-        return random_argmax(np.where(counts, bounds, np.inf), rng)
-
-    def best(self) -> int:
-        """The arm with the highest mean return; among equals, the least curious."""
-        counts, means = self._statistics()
-        return int(np.where(counts, means, -np.inf).argmax())
-
-    def _statistics(self) -> tuple[Any, Any]:
-        arms, returns = np.reshape(self.history, (-1, 2)).T
-        counts, sums = (np.bincount(arms.astype(int), w, self.settings[0]) for w in (None, returns))
-        return counts, sums / np.maximum(counts, 1)
-
-
 class NoveltySettings(NamedTuple):
-    neighbours: Any
-    kernel_width: Any
-    episodic_capacity: Any
-    max_lifelong_factor: Any
+    """The options of `Agent57Config` that the intrinsic reward needs."""
+
+    neighbours: int
+    kernel_width: float
+    episodic_capacity: int
+    max_lifelong_factor: float
 
 
 class EpisodicMemory:
-    """The latest embeddings of one episode."""
+    """The latest `capacity` embeddings of one episode, starting with its `first`."""
 
     def __init__(self, capacity: int, first: Any) -> None:
         self._capacity, self._rows, self._count = capacity, np.array([first]), 1
@@ -84,7 +46,7 @@ class EpisodicMemory:
 
 
 class Novelty:
-    """The two factors of the bonus, and the running statistics that set their scales."""
+    """The two factors of the intrinsic reward, and the running statistics that normalise them."""
 
     def __init__(self, settings: NoveltySettings) -> None:
         self.settings = settings
@@ -92,22 +54,29 @@ class Novelty:
         self._errors = Moments(name="The lifelong error")
 
     def episodic(self, memory: EpisodicMemory, embedding: Any) -> float:
+        """About `1 / sqrt(visits)`, where a kernel over the nearest neighbours counts the visits.
+
+        It adds the embedding to `memory`.
+        """
         distances = memory.visit(embedding, self.settings.neighbours)
         self._distances.add(distances.mean())
-        shares = np.maximum(distances / max(self._distances.mean, 1e-30) - _CLUSTER_DISTANCE, 0)
+        relative = np.maximum(distances / max(self._distances.mean, 1e-30) - _CLUSTER_DISTANCE, 0)
         width = self.settings.kernel_width
-        similarity = math.sqrt((width / (shares + width)).sum()) + _PSEUDO_COUNT
+        similarity = math.sqrt((width / (relative + width)).sum()) + _PSEUDO_COUNT
         return 0.0 if similarity > _MAX_SIMILARITY else 1 / similarity
 
     def lifelong(self, error: float) -> float:
+        """1 plus the standardised error of random network distillation, within [1, the maximum]."""
         errors = self._errors
         errors.add(error)
         factor = 1 + (error - errors.mean) / errors.deviation(1e-24)
         return float(min(max(factor, 1.0), self.settings.max_lifelong_factor))
 
     def save(self) -> dict[str, Any]:
+        """The running statistics."""
         return {"distances": self._distances.save(), "errors": self._errors.save()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        """Takes back what `save` gave."""
         self._distances.restore(state["distances"])
         self._errors.restore(state["errors"])

@@ -1,6 +1,7 @@
-"""A traced policy that is told its arm at each episode's start, and its bonus after each step."""
+"""The policy of agent57, which picks an arm for each episode and computes intrinsic rewards."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,97 +9,123 @@ from typing import Any
 import dm_env
 import numpy as np
 
-from berus.agents.runtime.trace import Trace
-from berus.agents.traced_policy import TracedPolicy
+from berus.agents.traced_policy import Trace, TracedPolicy
 from berus.types import NestedArray
 
-from .novelty import ArmBandit, EpisodicMemory, Novelty, NoveltySettings
+from .bandit import SlidingWindowUCB
+from .novelty import EpisodicMemory, Novelty, NoveltySettings
+
+__all__ = ["NoveltyPolicy"]
 
 
+@dataclasses.dataclass
 class _Episode:
-    def __init__(self, arm: int) -> None:
-        self.arm = arm
-        self.memory: EpisodicMemory | None = None
-        self.total = self.bonus = 0.0
+    """What is kept of one environment's episode."""
+
+    arm: int
+    memory: EpisodicMemory | None = None
+    """None until the first observation."""
+    extrinsic_return: float = 0.0
+    intrinsic_reward: float = 0.0
+    """That of the latest step."""
 
 
 class NoveltyPolicy(TracedPolicy):
+    """Sets the state's "arm" at each episode's start, and its "bonus" after each step.
+
+    The bonus is the step's intrinsic reward, which is also stored with the step, as "earned".
+
+    Args:
+        act: As for `TracedPolicy`.
+        start: As for `TracedPolicy`.
+        embed: Maps a batch of one observation to its embedding and its distillation error.
+        bandit: Picks the arms.
+        novelty: Computes the intrinsic reward.
+        rng: The source of all its randomness.
+        evaluation: Whether to play the bandit's best arm, and leave the bandit unchanged.
+    """
+
     def __init__(
         self,
         act: Trace,
         start: Trace,
-        measure: Trace,
-        bandit: ArmBandit,
+        embed: Trace,
+        bandit: SlidingWindowUCB,
         novelty: Novelty,
         rng: np.random.Generator,
         *,
         evaluation: bool,
     ) -> None:
-        """`measure` maps a batch of one observation to its embedding and its lifelong error."""
         super().__init__(act, start, rng)
-        self._measure = self._inference(measure)
-        self._bandit, self._novelty, self._evaluation = bandit, novelty, evaluation
+        self.bandit, self.novelty, self.evaluation = bandit, novelty, evaluation
+        self._embed = self.bind(embed)
         self._episodes: dict[int, _Episode] = {}
-
-    @classmethod
-    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "NoveltyPolicy":
-        act, start, measure = (Trace.load(saved[name]) for name in ("act", "start", "measure"))
-        parts = ArmBandit(*saved["bandit"]), Novelty(NoveltySettings(*saved["novelty"]))
-        policy = cls(act, start, measure, *parts, rng, evaluation=True)
-        policy.restore(saved["state"])
-        return policy
-
-    def clone(self, rng: np.random.Generator) -> "NoveltyPolicy":
-        parts = copy.deepcopy((self._bandit, self._novelty))
-        traces = *self._traces, self._measure.trace
-        return NoveltyPolicy(*traces, *parts, rng, evaluation=self._evaluation)
-
-    def export(self) -> dict[str, Any]:
-        return super().export() | {
-            "measure": self._measure.trace.export(),
-            "bandit": self._bandit.settings,
-            "novelty": self._novelty.settings,
-            "state": self.save(),
-        }
-
-    def save(self) -> dict[str, Any]:
-        return {"history": list(self._bandit.history), "novelty": self._novelty.save()}
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._bandit.history.clear()
-        self._bandit.history.extend(state["history"])
-        self._novelty.restore(state["novelty"])
 
     def reset(self, index: int) -> None:
         super().reset(index)
-        arm = self._bandit.best() if self._evaluation else self._bandit.choose(self._rng)
+        arm = self.bandit.best() if self.evaluation else self.bandit.choose(self.rng)
         self._episodes[index] = _Episode(arm)
-        self._set_state(index, "arm", arm)
+        self.set_state(index, "arm", arm)
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
         actions = super().act(observations, steps)
         for index, episode in self._episodes.items():
             if episode.memory is None and observations[index] is not None:
-                capacity = self._novelty.settings.episodic_capacity
-                episode.memory = EpisodicMemory(capacity, self._measured(observations[index])[0])
+                embedding, _ = self.embed(observations[index])
+                episode.memory = EpisodicMemory(self.novelty.settings.episodic_capacity, embedding)
         return actions
 
     def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
         super().observe(index, action, next_timestep)
-        episode, novelty = self._episodes[index], self._novelty
+        episode = self._episodes[index]
         assert episode.memory is not None
-        embedding, error = self._measured(next_timestep.observation)
-        episode.bonus = novelty.episodic(episode.memory, embedding) * novelty.lifelong(error)
-        self._set_state(index, "bonus", episode.bonus)
-        episode.total += float(next_timestep.reward)
-        if next_timestep.last() and not self._evaluation:
-            self._bandit.history.append((episode.arm, episode.total))
+        episode.intrinsic_reward = self.intrinsic_reward(episode.memory, next_timestep.observation)
+        self.set_state(index, "bonus", episode.intrinsic_reward)
+        episode.extrinsic_return += float(next_timestep.reward)
+        if next_timestep.last() and not self.evaluation:
+            self.bandit.history.append((episode.arm, episode.extrinsic_return))
 
-    def extras(self, index: int) -> NestedArray:
-        return super().extras(index) | {"earned": self._episodes[index].bonus}
+    def intrinsic_reward(self, memory: EpisodicMemory, observation: NestedArray) -> float:
+        """The reward for reaching `observation`, which is then added to the episode's `memory`."""
+        embedding, error = self.embed(observation)
+        return self.novelty.episodic(memory, embedding) * self.novelty.lifelong(error)
 
-    def _measured(self, observation: NestedArray) -> tuple[Any, float]:
-        embedding, error = self._measure(self._batch([observation]))
+    def embed(self, observation: NestedArray) -> tuple[Any, float]:
+        """The embedding of one observation, and its distillation error."""
+        embedding, error = self._embed(self.stack([observation]))
         if not math.isfinite(total := error.item() + embedding.sum()):
             raise FloatingPointError(f"The novelty of an observation became {total}.")
         return embedding[0], error.item()
+
+    def extras(self, index: int) -> NestedArray:
+        return super().extras(index) | {"earned": self._episodes[index].intrinsic_reward}
+
+    def save(self) -> dict[str, Any]:
+        return {"history": list(self.bandit.history), "novelty": self.novelty.save()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.bandit.history.clear()
+        self.bandit.history.extend(state["history"])
+        self.novelty.restore(state["novelty"])
+
+    def export(self) -> dict[str, Any]:
+        return super().export() | {
+            "measure": self._embed.trace.export(),
+            "bandit": self.bandit.settings,
+            "novelty": self.novelty.settings,
+            "state": self.save(),
+        }
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "NoveltyPolicy":
+        act, start, embed = (Trace.load(saved[name]) for name in ("act", "start", "measure"))
+        bandit = SlidingWindowUCB(*saved["bandit"])
+        novelty = Novelty(NoveltySettings(*saved["novelty"]))
+        policy = cls(act, start, embed, bandit, novelty, rng, evaluation=True)
+        policy.restore(saved["state"])
+        return policy
+
+    def clone(self, rng: np.random.Generator) -> "NoveltyPolicy":
+        bandit, novelty = copy.deepcopy((self.bandit, self.novelty))
+        traces = *self.traces, self._embed.trace
+        return type(self)(*traces, bandit, novelty, rng, evaluation=self.evaluation)

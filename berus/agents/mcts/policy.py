@@ -1,4 +1,4 @@
-"""A policy that searches before each action."""
+"""The policy of mcts, which searches before each action."""
 
 import copy
 import math
@@ -7,81 +7,74 @@ from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
-import tree
 
 from berus.agents.policy import random_argmax
-from berus.agents.runtime.inference import InferencePolicy
-from berus.agents.runtime.trace import Trace
+from berus.agents.traced_policy import InferencePolicy, Trace
 from berus.errors import UsageError
-from berus.layout import ArraySpec, Layout, Mismatch
 from berus.types import NestedArray
 
 from .search import Node, search
 
+__all__ = ["SearchPolicy", "SearchSettings"]
 
-class Settings(NamedTuple):
+
+class SearchSettings(NamedTuple):
+    """The options of `MCTSConfig` that acting needs, and the dtype of an action."""
+
     simulations: int
     prior_weight: float
     discount: float
     root_noise: float
     temperature: float
-    """0 takes the most visited action."""
     action_dtype: str
 
 
 class SearchPolicy(InferencePolicy):
+    """Searches from each observation, and picks an action by the root's visit counts.
+
+    Args:
+        evaluate: Maps an observation to (prior, value). Both traces take batches of one.
+        model: Maps (observation, action) to (reward, discount, next observation). With None, the
+            search steps copies of the environment.
+        settings: How to search.
+        rng: The source of all its randomness.
+    """
+
     def __init__(
-        self, judge: Trace, model: Trace | None, settings: Settings, rng: np.random.Generator
+        self,
+        evaluate: Trace,
+        model: Trace | None,
+        settings: SearchSettings,
+        rng: np.random.Generator,
     ) -> None:
-        """Both traces take batches of one. With no `model`, it steps copies of the environment.
-
-        `judge` maps an observation to (prior, value), and `model` maps (observation, action) to
-        (reward, continuation, next observation).
-        """
-        super().__init__(rng)
-        self._judge = self._inference(judge)
-        self._model = None if model is None else self._inference(model)
-        self._settings = settings
-        self._action = np.dtype(settings.action_dtype).type
-        self._layout = Layout.of_spec(tree.map_structure(ArraySpec.unstacked, judge.input_spec))
+        super().__init__(evaluate.input_spec, rng)
+        self.evaluate = self.bind(evaluate)
+        self.model = None if model is None else self.bind(model)
+        self.settings = settings
+        self._as_action = np.dtype(settings.action_dtype).type
         self._environments: Sequence[dm_env.Environment] = ()
-        self._shares: list[Any] = []
-
-    @classmethod
-    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "SearchPolicy":
-        model = None if saved["model"] is None else Trace.load(saved["model"])
-        return cls(Trace.load(saved["judge"]), model, Settings(**saved["settings"]), rng)
-
-    def clone(self, rng: np.random.Generator) -> "SearchPolicy":
-        model = None if self._model is None else self._model.trace
-        return SearchPolicy(self._judge.trace, model, self._settings, rng)
-
-    def export(self) -> dict[str, Any]:
-        return {
-            "judge": self._judge.trace.export(),
-            "model": None if self._model is None else self._model.trace.export(),
-            "settings": self._settings._asdict(),
-        }
+        self._visit_distributions: list[Any] = []
 
     def attach(self, environments: Sequence[dm_env.Environment]) -> None:
         self._environments = environments
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        counts = [self._visit_counts(*entry) for entry in enumerate(observations)]
-        self._shares = [(row / row.sum()).astype(np.float32) for row in counts]
-        return [self._action(self._choose(row)) for row in counts]
+        counts = [self.visit_counts(index, x) for index, x in enumerate(observations)]
+        self._visit_distributions = [(row / row.sum()).astype(np.float32) for row in counts]
+        return [self._as_action(self.select_action(row)) for row in counts]
 
     def extras(self, index: int) -> NestedArray:
-        """Each action's share of the root's visits."""
-        return self._shares[index]
+        """Each action's share of the root's visits, which is the policy network's target."""
+        return self._visit_distributions[index]
 
-    def _visit_counts(self, index: int, observation: NestedArray) -> Any:
-        settings, leaves = self._settings, self._leaves(observation)
+    def visit_counts(self, index: int, observation: NestedArray) -> Any:
+        """Searches from that environment's observation, and returns the root's counts, [A]."""
+        settings, leaves = self.settings, self.stack([observation])
         step: Callable[[Any, int], Node]
-        if self._model is not None:
-            root, step = self._node(leaves, leaves), self._imagine
+        if self.model is not None:
+            root, step = self.make_node(leaves, leaves), self.step_model
         elif index < len(self._environments):
-            root, step = self._node(self._environments[index], leaves), self._simulate
+            root, step = self.make_node(self._environments[index], leaves), self.step_simulator
         else:
             raise UsageError(
                 "This agent searches in copies of its environment, but has not been given it. "
@@ -90,23 +83,27 @@ class SearchPolicy(InferencePolicy):
         if settings.root_noise:
             prior = np.array(root.prior)
             noise = np.zeros_like(prior)
-            noise[prior > 0] = self._rng.dirichlet(np.ones(np.count_nonzero(prior)))
+            noise[prior > 0] = self.rng.dirichlet(np.ones(np.count_nonzero(prior)))
             root.prior = (prior + settings.root_noise * (noise - prior)).tolist()
         search(root, step, settings.simulations, settings.prior_weight)
         return np.array(root.visit_counts())
 
-    def _choose(self, counts: Any) -> int:
-        if not self._settings.temperature:
-            return random_argmax(counts, self._rng)
-        weights = (counts / counts.max()) ** (1 / self._settings.temperature)
-        return int(self._rng.choice(len(counts), p=weights / weights.sum()))
+    def select_action(self, counts: Any) -> int:
+        """Samples in proportion to `counts ** (1 / temperature)`, or takes the most visited."""
+        if not self.settings.temperature:
+            return random_argmax(counts, self.rng)
+        weights = (counts / counts.max()) ** (1 / self.settings.temperature)
+        return int(self.rng.choice(len(counts), p=weights / weights.sum()))
 
-    def _imagine(self, leaves: list[Any], action: int) -> Node:
-        assert self._model is not None
-        reward, continuation, *following = self._model([*leaves, np.array([action], np.int32)])
-        return self._node(following, following, reward.item(), continuation.item())
+    def step_model(self, leaves: list[Any], action: int) -> Node:
+        """Expands a node in the learned model. Its state is the leaves of an observation."""
+        assert self.model is not None
+        reward, discount, *next_leaves = self.model([*leaves, np.array([action], np.int32)])
+        discount_t = self.settings.discount * discount.item()
+        return self.make_node(next_leaves, next_leaves, reward.item(), discount_t)
 
-    def _simulate(self, environment: dm_env.Environment, action: int) -> Node:
+    def step_simulator(self, environment: dm_env.Environment, action: int) -> Node:
+        """Expands a node whose state is an environment, by stepping a copy of that."""
         try:
             environment = copy.deepcopy(environment)
         except Exception as error:
@@ -114,27 +111,39 @@ class SearchPolicy(InferencePolicy):
                 f"The search needs copies of the environment, but copying failed: {error}. "
                 "Set model=learned, or give the environment a __deepcopy__."
             ) from error
-        timestep = environment.step(self._action(action))
-        outcome = float(timestep.reward), float(timestep.discount), timestep.last()
-        return self._node(environment, self._leaves(timestep.observation), *outcome)
+        timestep = environment.step(self._as_action(action))
+        leaves = self.stack([timestep.observation])
+        discount_t = self.settings.discount * float(timestep.discount)
+        return self.make_node(
+            environment, leaves, float(timestep.reward), discount_t, timestep.last()
+        )
 
-    def _node(
+    def make_node(
         self,
         state: Any,
         leaves: list[Any],
         reward: float = 0.0,
-        continuation: float | None = None,
+        discount: float = 1.0,
         last: bool = False,
     ) -> Node:
-        prior, value = self._judge(leaves)
+        """A `Node` with the networks' prior and value for the observation in `leaves`."""
+        prior, value = self.evaluate(leaves)
         if not math.isfinite(value.item()):
             raise FloatingPointError(f"The value of an observation became {value.item()}.")
-        discount = 1.0 if continuation is None else self._settings.discount * continuation
         return Node(state, prior[0].tolist(), value.item(), reward, discount, last)
 
-    def _leaves(self, observation: NestedArray) -> list[Any]:
-        try:
-            pairs = zip(self._layout.pack(observation), self._layout.leaves, strict=True)
-        except Mismatch as error:
-            raise error.within("observation") from None
-        return [np.array([value], leaf.dtype) for value, leaf in pairs]
+    def export(self) -> dict[str, Any]:
+        return {
+            "judge": self.evaluate.trace.export(),
+            "model": None if self.model is None else self.model.trace.export(),
+            "settings": self.settings._asdict(),
+        }
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "SearchPolicy":
+        model = None if saved["model"] is None else Trace.load(saved["model"])
+        return cls(Trace.load(saved["judge"]), model, SearchSettings(**saved["settings"]), rng)
+
+    def clone(self, rng: np.random.Generator) -> "SearchPolicy":
+        model = None if self.model is None else self.model.trace
+        return type(self)(self.evaluate.trace, model, self.settings, rng)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from berus.agents.policy import Policy
 from berus.agents.runtime.numpy_graph import NumpyGraph
 from berus.agents.runtime.numpy_ops import Op, Rejected
 from berus.agents.runtime.trace import Trace
@@ -22,7 +21,11 @@ _FLOAT = np.dtype(np.float32)
 
 
 class Inference:
-    """Runs a `Trace` on flat lists of arrays. It sees changed variables only after `refresh`."""
+    """Runs a `Trace` on NumPy arrays. `InferencePolicy.bind` makes one, and keeps it refreshed.
+
+    Attributes:
+        trace: What it runs.
+    """
 
     def __init__(self, trace: Trace, rng: np.random.Generator) -> None:
         self.trace = trace
@@ -39,9 +42,15 @@ class Inference:
 
     @property
     def on_numpy(self) -> bool:
+        """False if the graph could not be translated to NumPy, and so runs in TensorFlow."""
         return self._numpy is not None
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        """From the leaves of the function's inputs to those of its outputs, in dm-tree's order.
+
+        For speed, nothing is checked or copied. The inputs must have the shapes and dtypes of the
+        trace's `input_spec`, and the outputs must not be changed in place.
+        """
         noise = [draw(shape, _FLOAT) for draw, shape in self._draws]
         try:
             return self._run(*inputs, *noise)  # type: ignore[no-any-return]
@@ -52,7 +61,7 @@ class Inference:
             return _in_tensorflow(self.trace, *inputs, *noise)
 
     def refresh(self, known: Mapping[int, Any]) -> None:
-        """`known` spares reading some variables: it has their current values, by `id`."""
+        """Takes up the variables' current values. Those in `known`, by `id`, need not be read."""
         if self._numpy is None:
             return
         weights = [known[id(v)] if id(v) in known else v.numpy() for v in self._variables]
@@ -61,28 +70,6 @@ class Inference:
             self._run = self._numpy.run
         except Rejected:
             self._run = _reject
-
-
-class InferencePolicy(Policy):
-    """A policy that runs traces, and keeps them up with the variables that they read."""
-
-    def __init__(self, rng: np.random.Generator) -> None:
-        self._rng = rng
-        self._inferences: list[Inference] = []
-        self._variables: dict[int, Any] = {}
-
-    def variables(self) -> Sequence[Any]:
-        return list(self._variables.values())
-
-    def refresh(self, values: Sequence[Any] = ()) -> None:
-        known = dict(zip(self._variables, values, strict=False))
-        for inference in self._inferences:
-            inference.refresh(known)
-
-    def _inference(self, trace: Trace) -> Inference:
-        self._inferences.append(Inference(trace, self._rng))
-        self._variables.update({id(variable): variable for variable in trace.variables})
-        return self._inferences[-1]
 
 
 def _in_tensorflow(trace: Trace, *inputs: Any) -> Sequence[Any]:

@@ -46,7 +46,7 @@ BUILT_IN = {
     "generalist": BuiltIn(
         "generalist:Generalist",
         _DISCRETE,
-        "Q(lambda) that is free of units, with a fading memory and a map of what it has tried.",
+        "Scale-invariant Q(lambda) with a fading memory and count-based exploration.",
     ),
     "dqn": BuiltIn(
         "dqn:DQN",

@@ -26,7 +26,7 @@ _NOISE_BOUNDS = {"uniform": (0.0, 1 - 2.0**-24), "normal": (-5.0, 5.0)}
 
 
 def batched(spec: NestedSpec, count: int) -> NestedSpec:
-    """`spec` with a batch axis on every leaf, and the same bounds."""
+    """`spec` with a batch axis of size `count` on every leaf, and the same bounds."""
 
     def stacked(leaf: Any) -> Any:
         plain = ArraySpec.like(leaf).stacked(count)
@@ -39,15 +39,23 @@ def batched(spec: NestedSpec, count: int) -> NestedSpec:
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """A function from the leaves of `input_spec`, then noise, to the leaves of `output_spec`."""
+    """The graph of a TensorFlow function, for inputs of fixed shapes.
+
+    `Trace.of` makes one, and `InferencePolicy.bind` makes it callable. It refers to the variables
+    that the function reads, and has no state of its own, so policies may share it.
+    """
 
     function: Callable[..., Sequence[Tensor]]
+    """From the leaves of `input_spec`, and then the noise, to the leaves of `output_spec`."""
     graph_def: Any
     input_spec: NestedSpec
+    """The shapes and dtypes of the inputs, with their batch axes."""
     bounds: Sequence[Bounds]
     """For each leaf of `input_spec`."""
     draws: Sequence[Draw]
+    """The noise that the function asks for, in order."""
     output_spec: NestedSpec
+    """The shapes and dtypes of what the function returns."""
     argument_names: Sequence[str]
     output_names: Sequence[str]
     captures: Mapping[str, Any]
@@ -55,7 +63,12 @@ class Trace:
 
     @classmethod
     def of(cls, function: Callable[[Any, Noise], Any], input_spec: NestedSpec) -> "Trace":
-        """Traces `function(inputs, noise)`. A first, eager call creates any missing variables."""
+        """Traces a function, without AutoGraph. A first, eager call creates any missing variables.
+
+        Args:
+            function: Takes a nest of tensors and a `Noise`, and returns a nest of tensors.
+            input_spec: The spec of that first argument. `batched` adds a batch axis to a spec.
+        """
         bounds = [
             (leaf.minimum, leaf.maximum) if hasattr(leaf, "minimum") else UNBOUNDED
             for leaf in tree.flatten(input_spec)
@@ -64,14 +77,14 @@ class Trace:
         leaves, unpack = tree.flatten(input_spec), unpacker(input_spec)
         recorder = _Noise([])
 
-        def rehearse(*tensors: Tensor) -> Any:
+        def record_draws(*tensors: Tensor) -> Any:
             recorder.draws.clear()
             return tree.map_structure(tf.convert_to_tensor, function(unpack(tensors), recorder))
 
         try:
-            outputs = rehearse(*(tf.zeros(leaf.shape, leaf.dtype) for leaf in leaves))
+            outputs = record_draws(*(tf.zeros(leaf.shape, leaf.dtype) for leaf in leaves))
         except tf.errors.InvalidArgumentError:  # An assertion may refuse zeros.
-            outputs = _concrete(rehearse, input_spec, []).structured_outputs
+            outputs = _concrete(record_draws, input_spec, []).structured_outputs
 
         def flat(*tensors: Tensor) -> list[Tensor]:
             result = function(unpack(tensors), _Noise(list(tensors[len(leaves) :])))
@@ -96,6 +109,7 @@ class Trace:
 
     @property
     def variables(self) -> list[Any]:
+        """The TensorFlow variables that the function reads."""
         return [value for value in self.captures.values() if isinstance(value, tf.Variable)]
 
     @functools.cached_property
@@ -116,7 +130,7 @@ class Trace:
         return any(self.argument_names[argument] in node.input for node in self.graph_def.node)
 
     def export(self) -> dict[str, Any]:
-        """The graph and the present values of its variables, as a state to store."""
+        """The graph and the present values of its variables, for `Policy.export` to return."""
         serialized = self.graph_def.SerializeToString(deterministic=True)
         return {
             "graph": np.frombuffer(serialized, np.uint8),
@@ -131,6 +145,7 @@ class Trace:
 
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> "Trace":
+        """Undoes `export`. The result has variables of its own."""
         graph_def = tf.compat.v1.GraphDef.FromString(saved["graph"].tobytes())
         handles = {
             node.name

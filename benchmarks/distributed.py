@@ -85,9 +85,9 @@ def ceiling_for(label, observations, kind, arguments, signature_options):
         adder, process = kind(client, *arguments), psutil.Process(server.pid)
 
         def insert():
-            before = client._limiter("priority_table").inserts
+            before = client.limiter().inserts
             episode.feed(adder)
-            return client._limiter("priority_table").inserts - before
+            return client.limiter().inserts - before
 
         def sample():
             return len(client.sample(1024 if observations.ndim == 2 else 32).info.key)
@@ -114,8 +114,8 @@ def memory():
 
     def watch():
         while not done.wait(0.5):
-            roles = [p for p in psutil.Process().children(True) if p.name().startswith("ray::")]
-            sizes.append(sum(process.memory_info().rss for process in roles) / 2**20)
+            workers = [p for p in psutil.Process().children(True) if p.name().startswith("ray::")]
+            sizes.append(sum(process.memory_info().rss for process in workers) / 2**20)
 
     threading.Thread(target=watch, daemon=True).start()
     config = {"replay_capacity": 1000, "updates_per_step": 2}

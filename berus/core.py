@@ -64,6 +64,14 @@ class Saveable(abc.ABC, Generic[State]):
     def restore(self, state: State) -> None:
         """Returns to a state that `save` gave."""
 
+    def checkpoint_state(self) -> State:
+        """The state for a checkpoint that is about to be written. By default, `save()`.
+
+        It need not be a copy, and is valid only until the object changes. Built-in agents use
+        this to stream their replay tables to disk without a second copy in memory.
+        """
+        return self.save()
+
 
 class Learner(VariableSource, Saveable[NestedArray]):
     """Improves weights from stored experience."""

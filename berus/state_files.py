@@ -1,6 +1,7 @@
 """Stores a nest of arrays and plain Python values in one file, without pickling."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,22 @@ from berus.files import Format, PathLike, numbered
 from berus.layout import MAX_DEPTH
 
 
-def write_state(path: PathLike, kind: Format, state: Any) -> None:
-    """Named tuples are read back as plain ones, and tensors as NumPy arrays."""
+def write_state(
+    path: PathLike,
+    kind: Format,
+    state: Any,
+    write_separately: Callable[[Any], str | None] = lambda _: None,
+) -> None:
+    """Writes `state` atomically. Named tuples come back as plain ones, and tensors as arrays.
+
+    Args:
+        path: The file to write.
+        kind: The format that the file declares.
+        state: Arrays, numbers, text and bytes, in dicts, lists and tuples.
+        write_separately: Sees each leaf that is not a plain Python value. It may write the leaf
+            to a file beside `path` and return that file's name. `read_state` then gives the path
+            of that file in place of the leaf.
+    """
     arrays: list[Any] = []
 
     def encode(value: Any, where: str, depth: int) -> Any:
@@ -28,6 +43,8 @@ def write_state(path: PathLike, kind: Format, state: Any) -> None:
         if isinstance(value, list | tuple):
             parts = [encode(part, f"{where}[{i}]", depth + 1) for i, part in enumerate(value)]
             return parts if isinstance(value, list) else {"tuple": parts}
+        if (name := write_separately(value)) is not None:
+            return {"file": name}
         array = np.asarray(value)
         if array.dtype.hasobject:
             raise ValueError(
@@ -42,7 +59,7 @@ def write_state(path: PathLike, kind: Format, state: Any) -> None:
 
 
 def read_state(path: PathLike, kind: Format) -> Any:
-    """Raises ValueError if the file is damaged."""
+    """The state that `write_state` wrote. Raises ValueError if the file is damaged."""
     content, arrays = kind.read_archive(path)
 
     def decode(data: Any) -> Any:
@@ -55,6 +72,8 @@ def read_state(path: PathLike, kind: Format) -> Any:
             return float(inside)
         if tag == "bytes":
             return bytes.fromhex(inside)
+        if tag == "file":
+            return Path(path).parent / Path(inside).name
         if tag == "dict":
             return {decode(key): decode(value) for key, value in inside}
         if tag == "tuple":

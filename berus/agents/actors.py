@@ -22,7 +22,16 @@ __all__ = ["Agent", "FeedForwardActor", "RecurrentActor", "VariableClient"]
 
 
 class VariableClient:
-    """Copies a source's weights into `variables`, on every `update_period`-th `update`."""
+    """Keeps an actor's own variables up to date with those of a learner or an agent.
+
+    Args:
+        client: Where the weights come from.
+        variables: The variables to assign, by the name under which `client` offers their values.
+        update_period: The calls of `update` for each copy.
+
+    Attributes:
+        num_copies: How often the weights have been copied.
+    """
 
     def __init__(
         self,
@@ -34,9 +43,10 @@ class VariableClient:
         self._variables = {name: tree.flatten(list(group)) for name, group in variables.items()}
         self._period: int = checked("update_period", update_period, Count)
         self._calls = 0
-        self._copies = 0
+        self.num_copies = 0
 
     def update(self, wait: bool = False) -> None:
+        """Copies the weights if the period has passed, or at once with `wait`."""
         self._calls += 1
         if wait or self._calls >= self._period:
             self.update_and_wait()
@@ -54,7 +64,7 @@ class VariableClient:
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
         self._calls = 0
-        self._copies += 1
+        self.num_copies += 1
 
 
 class FeedForwardActor(Actor):
@@ -81,9 +91,9 @@ class FeedForwardActor(Actor):
             spec = EnvironmentSpec(Layout.of_value(observation).spec, None, None, None)
             self._policy = self._define(spec).make_policy(PolicyContext(np.random.default_rng()))
             self._policy.reset(0)
-        if self._client is None or self._copies_seen != self._client._copies:
+        if self._client is None or self._copies_seen != self._client.num_copies:
             self._policy.refresh()
-            self._copies_seen = -1 if self._client is None else self._client._copies
+            self._copies_seen = -1 if self._client is None else self._client.num_copies
         return self._policy.act([observation], 0)[0]
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
@@ -158,11 +168,11 @@ class Agent(Actor, VariableSource):
 
     def update(self, wait: bool = False) -> None:
         counted = self._observations - max(self._min_observations, 1) + 1
-        owed = math.ceil(counted / self._ratio) - self._learner_steps
-        for _ in range(owed):
+        num_steps = math.ceil(counted / self._ratio) - self._learner_steps
+        for _ in range(num_steps):
             self._learner.step()
             self._learner_steps += 1
-        if owed > 0:
+        if num_steps > 0:
             self._actor.update()
 
     def get_variables(self, names: Sequence[str]) -> list[NestedArray]:

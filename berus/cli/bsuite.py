@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from berus.cli.report import print_scores
-    from berus.experiments import SweepError, bsuite
+    from berus.experiments.sweep import SweepError, bsuite
 
     out = Path(arguments.out).expanduser()
     try:

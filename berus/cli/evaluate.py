@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from berus.experiments import evaluate
-    from berus.experiments.scoreboard import cuts
+    from berus.experiments.evaluate import evaluate
+    from berus.experiments.evaluation_history import note_on_cuts
 
     limit = arguments.episode_limit
     result = evaluate(
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
             "{max_return:.4g}) over {episodes} episodes, after {steps:,} steps of training".format(
                 **result
             )
-            + cuts(result)
+            + note_on_cuts(result)
         )
         for name, value in result.items():
             if name.startswith("mean_return/"):

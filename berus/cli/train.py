@@ -66,12 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from berus.experiments import train
+    from berus.experiments.train import train
 
     config: dict[str, Any] = {}
     options: dict[str, Any] = {}
     if arguments.config is not None:
-        config, options = _split(arguments.config, arguments.agent)
+        config, options = _split_config_file(arguments.config, arguments.agent)
     config.update(values.settings(arguments.set))
     flags = {name: getattr(arguments, name) for name in _RUN_OPTIONS}
     options.update({name: value for name, value in flags.items() if value is not None})
@@ -94,26 +94,26 @@ def run(arguments: argparse.Namespace) -> int:
     except UsageError:
         raise
     except (KeyboardInterrupt, Terminated):
-        _say_what_is_kept(arguments.out)
+        _report_checkpoint(arguments.out)
         raise
     except Exception as error:
         if not isinstance(error, FloatingPointError | MemoryError | OSError):
             traceback.print_exc()
         print(f"berus: the run failed: {error}", file=sys.stderr)
-        _say_what_is_kept(arguments.out)
+        _report_checkpoint(arguments.out)
         return 1
     _print(result)
     return 0
 
 
-def _say_what_is_kept(out: str) -> None:
-    from berus.experiments.train_run import checkpointed_steps
+def _report_checkpoint(out: str) -> None:
+    from berus.experiments.train import checkpointed_steps
 
     if steps := checkpointed_steps(Path(out).expanduser()):
         print(f"berus: {out} has a checkpoint to resume from, at step {steps:,}.", file=sys.stderr)
 
 
-def _split(path: str, agent: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_config_file(path: str, agent: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """A file's options for the agent, and those for the run."""
     from berus.experiments.agents import AgentSource
 
@@ -138,14 +138,14 @@ def _evaluation_sets(words: list[str]) -> dict[str, list[str]]:
 
 
 def _print(result: dict[str, Any]) -> None:
-    from berus.experiments.scoreboard import cuts
+    from berus.experiments.evaluation_history import note_on_cuts
 
     print(f"{result['steps']:,} steps, {result['episodes']:,} episodes")
     if result["recent_return"] is not None:
         print(f"mean return of the last 100 training episodes: {result['recent_return']:.4g}")
     for name, scores in result["evaluation"].items():
         mean = f"{scores['mean_return']:.4g} ± {scores['std_return']:.2g}"
-        print(f"latest policy on {name}: {mean}{cuts(scores)}")
+        print(f"latest policy on {name}: {mean}{note_on_cuts(scores)}")
     if best := result["best"]:
-        mean = f"{best['mean_return']:.4g}{cuts(best)}"
+        mean = f"{best['mean_return']:.4g}{note_on_cuts(best)}"
         print(f"best policy on {best['set']}: {mean}, at step {best['steps']:,}")

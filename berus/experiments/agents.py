@@ -1,29 +1,67 @@
-"""Makes an actor from whatever a user calls an agent: a name, a definition or a factory."""
+"""One interface over all that a user may call an agent: a definition, a factory or a team."""
 
+import contextlib
 import dataclasses
 import functools
-import inspect
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING
-from typing import Any, cast
+from typing import Any, NamedTuple, Protocol
 
-import dm_env
 import numpy as np
 
-from berus import agents
+from berus.agents import AgentDefinition, DefinedAgent, make_agent
 from berus.agents.runtime.registry import BUILT_IN, load_definition
+from berus.agents.runtime.teams import check_supports_teams, group_agents
 from berus.config import make_config
 from berus.core import Actor
+from berus.environments.bsuite import stream_seed
 from berus.errors import UsageError, unknown
+from berus.experiments.factories import Factory, FactoryAgent, close, no_saved_state
 from berus.fingerprint import fingerprint
+from berus.loops import Team, VectorActor
+from berus.multi_agent import AgentID
 from berus.seeding import FRAMEWORKS, seed_globals
-from berus.specs import EnvironmentSpec
-from berus.types import NestedArray
+from berus.specs import EnvironmentSpec, MultiAgentSpec, has_several_agents
 from berus.user_code import FileCode, UserCode, locate
 
+__all__ = [
+    "AgentLike",
+    "AgentSource",
+    "PolicyMapping",
+    "TeamAgent",
+    "Trainable",
+    "as_json",
+    "close",
+    "closing",
+    "is_plain",
+    "is_saveable",
+    "member_seed",
+]
+
 AgentLike = str | Callable[..., Any]
+
+
+class Trainable(Protocol):
+    """What a training run needs of an agent, whether that is in this process or another.
+
+    `DefinedAgent`, `FactoryAgent` and `TeamAgent` have these methods. They are also vector actors,
+    and have `evaluation_actor(seed)` and `close()`.
+    """
+
+    @property
+    def metrics(self) -> Mapping[str, Any]:
+        """The latest losses and the like."""
+
+    def checkpoint_state(self) -> Any:
+        """As in `Saveable`."""
+
+    def restore_weights(self, state: Mapping[str, Any]) -> None:
+        """Takes the weights from the state of another run's agent."""
+
+    def export_policy(self) -> dict[str, Any] | None:
+        """The content of a policy file. None if the agent cannot be saved."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +96,7 @@ class AgentSource:
         """The agent's file, if it has one."""
         return self.code.source if isinstance(self.code, FileCode) else None
 
-    def definition(self) -> type[agents.AgentDefinition] | None:
+    def definition(self) -> type[AgentDefinition] | None:
         """None for a factory."""
         target = self._load()
         return target if _is_definition(target) else None
@@ -67,13 +105,14 @@ class AgentSource:
         """None for a factory that takes any keyword."""
         if (definition := self.definition()) is not None:
             return [field.name for field in dataclasses.fields(definition.Config)]
-        return _Factory(self.name, self._load()).option_names
+        return Factory(self.name, self._load()).option_names
 
     def digest(self) -> str | None:
+        """A hash of the user's code. None for a built-in agent."""
         return None if self.code is None else self.code.digest()
 
     def takes_seed(self) -> bool:
-        return self.definition() is not None or _Factory(self.name, self._load()).takes_seed
+        return self.definition() is not None or Factory(self.name, self._load()).takes_seed
 
     def defaults(self) -> dict[str, Any]:
         """Those of a definition. A factory's are part of its code."""
@@ -96,7 +135,7 @@ class AgentSource:
             raise UsageError(
                 f"{self.name} is a factory, which makes its own replay. Leave out --replay."
             )
-        _Factory(self.name, self._load()).check(options)
+        Factory(self.name, self._load()).check(options)
         return dict(options)
 
     def build(
@@ -105,6 +144,7 @@ class AgentSource:
         options: Mapping[str, Any],
         seed: int,
         global_seed: int | None = None,
+        num_environments: int = 1,
     ) -> Actor:
         """A fresh actor, made after seeding the process's global generators if asked to."""
         target = self._load()
@@ -113,8 +153,15 @@ class AgentSource:
             seed_globals(global_seed)
         if _is_definition(target):
             config = make_config(target.Config, options)
-            return agents.make_agent(target, spec, config, seed=seed, replay=self.replay)
-        factory = _Factory(self.name, target)
+            return make_agent(
+                target,
+                spec,
+                config,
+                seed=seed,
+                replay=self.replay,
+                num_environments=num_environments,
+            )
+        factory = Factory(self.name, target)
         actor = factory.make(spec, options, seed)
         if global_seed is not None and sys.modules.keys() & FRAMEWORKS != loaded:
             # The factory imported its framework, so this first actor was made before the seeding.
@@ -122,6 +169,38 @@ class AgentSource:
             seed_globals(global_seed)
             actor = factory.make(spec, options, seed)
         return actor
+
+    def build_for_training(
+        self,
+        spec: EnvironmentSpec,
+        options: Mapping[str, Any],
+        seed: int,
+        num_environments: int,
+        steps: int = 0,
+    ) -> DefinedAgent | FactoryAgent:
+        """A fresh agent for a vector loop, in a run that has already taken `steps` steps.
+
+        A factory may return an agent from `make_agent`, which is then used as it is.
+        """
+        global_seed = seed if self.definition() is None else None
+        actor = self.build(spec, options, seed, global_seed, num_environments)
+        if isinstance(actor, DefinedAgent):
+            if actor.num_environments == num_environments:
+                return actor
+            problem = (
+                f"makes an agent with num_environments={actor.num_environments}, but this run "
+                f"needs num_environments={num_environments}."
+            )
+        elif num_environments > 1 and not isinstance(actor, VectorActor):
+            problem = (
+                "makes an actor for one environment. Leave out --envs, or have it make a "
+                "berus.loops.VectorActor too."
+            )
+        else:
+            make_actor = functools.partial(self.build, spec, options)
+            return FactoryAgent(self.name, actor, make_actor, steps)
+        close(actor)
+        raise UsageError(f"{self.name} {problem}")
 
     def _option_fields(self) -> "tuple[dataclasses.Field[Any], ...]":
         definition = self.definition()
@@ -131,106 +210,152 @@ class AgentSource:
         return load_definition(self.name) if self.code is None else self.code.load()
 
 
-def close(actor: object) -> None:
-    """Closes an actor that can be closed."""
-    if callable(method := getattr(actor, "close", None)):
-        method()
+class PolicyMapping(NamedTuple):
+    """What plays each agent of a multi-agent environment. The run's own agent plays the rest."""
+
+    players: Mapping[AgentID, AgentSource]
+    shared_weights: bool
+    options: Mapping[str, Mapping[str, Any]] = {}
+    """The options that players were stored with, by their agent's id as text."""
+
+    @classmethod
+    def of(
+        cls,
+        spec: EnvironmentSpec,
+        players: Mapping[Any, AgentLike] | None,
+        shared_weights: bool = False,
+    ) -> "PolicyMapping | None":
+        """None for an environment with one agent. An agent may be named by its id as text."""
+        if not has_several_agents(spec):
+            if players or shared_weights:
+                raise UsageError(
+                    "--player and --shared-weights need an environment with several agents."
+                )
+            return None
+        if not isinstance(players, Mapping | None):
+            raise UsageError(f"players is {players!r}, but it must map agents to what plays them.")
+        ids, sources = {str(agent): agent for agent in spec.observations}, {}
+        for name, player in (players or {}).items():
+            if str(name) not in ids:
+                raise unknown("agent of the environment", str(name), ids)
+            sources[ids[str(name)]] = AgentSource.of(player)
+        return cls(sources, shared_weights)
 
 
-class _Factory:
-    """A user's function that makes agents, called as its signature asks."""
+class _Member(NamedTuple):
+    """One actor of a team, and the agents of the environment that it plays."""
 
-    def __init__(self, name: str, function: Any) -> None:
-        if not callable(function):
-            raise UsageError(
-                f"{name} is a {type(function).__name__}. Name a function that takes (spec, seed) "
-                "and makes an agent."
-            )
-        self._name, self._function = name, function
-        self._signature = inspect.signature(function)
-        parameters = list(self._signature.parameters.values())
-        self._takes_two_specs = len(parameters) > 1 and parameters[1].name == "action_spec"
-        rest = parameters[1 + self._takes_two_specs :]
-        self._keywords = [
-            p.name for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    ids: list[AgentID]
+    name: str
+    agent: DefinedAgent | FactoryAgent
+
+
+class TeamAgent(Team):
+    """The team of a training run: the run's own agent, one for each group, and any other players.
+
+    Attributes:
+        scored: The agents that the run's own agent plays, whose returns count.
+        is_saveable: Whether the run's own agent can be saved. Other players need not be.
+    """
+
+    def __init__(
+        self,
+        source: AgentSource,
+        mapping: PolicyMapping,
+        spec: MultiAgentSpec,
+        options: Mapping[str, Any],
+        seed: int,
+        num_environments: int,
+    ) -> None:
+        groups = group_agents(spec, mapping.players, mapping.shared_weights)
+        if not groups:
+            raise UsageError(f"Every agent has another player, so {source.name} would have none.")
+        self.scored = [agent_id for group in groups for agent_id in group]
+        self._spec, self._members = spec, list[_Member]()
+        assignments = [(group, source, options) for group in groups]
+        for agent_id, player in sorted(mapping.players.items()):
+            assignments.append(([agent_id], player, mapping.options.get(str(agent_id), {})))
+        with contextlib.ExitStack() as on_error:
+            for ids, player, config in assignments:
+                if (kind := player.definition()) is not None:
+                    check_supports_teams(kind)
+                own_seed, count = member_seed(seed, ids[0]), num_environments * len(ids)
+                agent = player.build_for_training(spec.agents[ids[0]], config, own_seed, count)
+                on_error.callback(agent.close)
+                self._members.append(_Member(ids, player.name, agent))
+            actors = {agent_id: m.agent for m in self._members for agent_id in m.ids}
+            super().__init__(spec, actors, num_environments)
+            on_error.pop_all()
+        self._own_members = self._members[: len(groups)]
+        self.is_saveable = is_saveable(self._members[0].agent)
+
+    @property
+    def metrics(self) -> Mapping[str, Any]:
+        return {
+            f"{member.ids[0]}/{name}": value
+            for member in self._members
+            for name, value in member.agent.metrics.items()
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Refuses a state without the run's own agent, which would otherwise start from nothing."""
+        for member in self._own_members:
+            if _state_of(member, state) is None:
+                raise no_saved_state(member.name)
+        super().restore(state)
+
+    def restore_weights(self, state: Mapping[str, Any]) -> None:
+        """From a run with one agent, each of the run's own agents takes that one's weights."""
+        for member in self._own_members:
+            member.agent.restore_weights(_state_of(member, state) or state)
+
+    def export_policy(self) -> dict[str, Any]:
+        members = [
+            {"agents": member.ids, "source": member.name, "policy": member.agent.export_policy()}
+            for member in self._members
         ]
-        self._takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        # The second argument of `lambda spec, s: ...` is the seed, whatever it is called.
-        self._seed_is_second = bool(
-            rest
-            and not self._takes_two_specs
-            and "seed" not in self._keywords
-            and rest[0].kind <= inspect.Parameter.VAR_POSITIONAL
-            and rest[0].default is inspect.Parameter.empty
-        )
+        return {"kind": "team", "members": members, "scored": self.scored}
 
-    @property
-    def takes_seed(self) -> bool:
-        return self._seed_is_second or "seed" in self._keywords or self._takes_any_keyword
-
-    @property
-    def option_names(self) -> list[str] | None:
-        return None if self._takes_any_keyword else [n for n in self._keywords if n != "seed"]
-
-    def check(self, options: Mapping[str, Any]) -> None:
-        for name in options:
-            if self.option_names is not None and name not in self.option_names:
-                raise unknown("option", name, self.option_names)
-        try:
-            self._bind(EnvironmentSpec(None, None, None, None), options, 0)
-        except TypeError as error:
-            raise UsageError(
-                f"Cannot call {self._name}: {error}. A factory takes (spec, seed) or (obs_spec, "
-                "action_spec); give its other arguments with --set KEY=VALUE."
-            ) from None
-
-    def make(self, spec: EnvironmentSpec, options: Mapping[str, Any], seed: int) -> Actor:
-        call = self._bind(spec, options, seed)
-        agent = self._function(*call.args, **call.kwargs)
-        if not (hasattr(agent, "select_action") and hasattr(agent, "update")):
-            raise UsageError(
-                f"{self._name} returned a {type(agent).__name__}. It must return an actor "
-                "(select_action, observe_first, observe, update) or a bsuite agent "
-                "(select_action, update)."
-            )
-        return cast(Actor, agent) if hasattr(agent, "observe_first") else _BsuiteActor(agent)
-
-    def _bind(
-        self, spec: EnvironmentSpec, options: Mapping[str, Any], seed: int
-    ) -> inspect.BoundArguments:
-        specs = (spec.observations, spec.actions) if self._takes_two_specs else (spec,)
-        if self._seed_is_second:
-            return self._signature.bind(*specs, seed, **options)
-        return self._signature.bind(*specs, **options, **{"seed": seed} if self.takes_seed else {})
+    def evaluation_actor(self, seed: int) -> Team:
+        """A team of the members' evaluation actors. Close it afterwards."""
+        with contextlib.ExitStack() as on_error:
+            actors = {}
+            for member in self._members:
+                for agent_id in member.ids:
+                    actors[agent_id] = member.agent.evaluation_actor(member_seed(seed, agent_id))
+                    on_error.callback(close, actors[agent_id])
+            team = Team(self._spec, actors)
+            on_error.pop_all()
+        return team
 
 
-class _BsuiteActor(Actor):
-    """Drives an agent that has bsuite's interface."""
+@contextlib.contextmanager
+def closing(actor: Actor) -> Iterator[Actor]:
+    """As `contextlib.closing`, for an actor that may have no `close`."""
+    try:
+        yield actor
+    finally:
+        close(actor)
 
-    def __init__(self, agent: Any) -> None:
-        self._agent = agent
 
-    def observe_first(self, timestep: dm_env.TimeStep) -> None:
-        self._timestep = timestep
+def member_seed(seed: int, agent_id: AgentID) -> int:
+    """The seed of the actor that plays one agent, in a team that has `seed`."""
+    return stream_seed(seed, str(agent_id), "agent")
 
-    def select_action(self, observation: NestedArray) -> NestedArray:
-        return self._agent.select_action(self._timestep)
 
-    def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        self._agent.update(self._timestep, action, next_timestep)
-        self._timestep = next_timestep
+def is_saveable(agent: Trainable) -> bool:
+    """Whether it can be checkpointed and evaluated. Only an actor from a factory may not be."""
+    return not isinstance(agent, FactoryAgent | TeamAgent) or agent.is_saveable
 
-    def update(self, wait: bool = False) -> None:
-        pass
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("close", "metrics", "restore", "save"):
-            raise AttributeError(name)
-        return getattr(self._agent, name)
+def _state_of(member: _Member, state: Mapping[str, Any]) -> Any:
+    """The member's part of a team's state, or None if `state` has none."""
+    parts = (saved for saved in state.get("members", ()) if member.ids[0] in saved["agents"])
+    return next((saved["state"] for saved in parts), None)
 
 
 def _is_definition(target: object) -> bool:
-    return isinstance(target, type) and issubclass(target, agents.AgentDefinition)
+    return isinstance(target, type) and issubclass(target, AgentDefinition)
 
 
 def _name_of(function: object) -> str:
@@ -244,14 +369,16 @@ def _fields(instance: Any) -> dict[str, Any]:
 
 
 def as_json(options: Mapping[str, Any]) -> dict[str, Any]:
-    def stand_in(value: Any) -> Any:
+    """The options as a record stores them. An object becomes its name and a hash."""
+
+    def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return _fields(value)
         return f"{_name_of(value)} {fingerprint(value)}"
 
-    return dict(json.loads(json.dumps(dict(options), default=stand_in)))
+    return dict(json.loads(json.dumps(dict(options), default=encode)))
 
 
 def is_plain(value: Any) -> bool:

@@ -21,19 +21,19 @@ _CURVE_POINTS = 200
 
 
 class TrainingLogs(Logger):
-    """As a logger, it takes the loop's row for each episode."""
+    """All the logs of one run. As a `Logger`, it takes the loop's row for each episode."""
 
     def __init__(self, folder: Path, start: int, scored: Sequence[Any] | None = None) -> None:
         """Forgets whatever a killed run logged after its last checkpoint, at step `start`."""
         self._folder, self._scored = folder, scored
         for label in _LABELS:
-            _cut_after(self._path(label), start)
+            _truncate_after(self._path(label), start)
         self._csv = {label: CSVLogger(folder, label) for label in _LABELS}
-        self._board = TensorBoardLogger(folder / "tensorboard", purge_after=start)
+        self._tensorboard = TensorBoardLogger(folder / "tensorboard", purge_after=start)
         self._recent = collections.deque(
             (y for _, y in self._points("train", "episode_return")), 100
         )
-        self._unplotted: list[tuple[float, int]] = []
+        self._since_last_event: list[tuple[float, int]] = []
         lengths = (int(y) for _, y in self._points("train", "episode_length"))
         self.longest_episode = max(lengths, default=0)
 
@@ -51,23 +51,28 @@ class TrainingLogs(Logger):
         self._csv["train"].write(data)
         self._recent.append(total)
         self.longest_episode = max(self.longest_episode, data["episode_length"])
-        self._unplotted.append((total, data["episode_length"]))
+        self._since_last_event.append((total, data["episode_length"]))
 
     def write_progress(self, steps: int, rate: float, metrics: Mapping[str, Any]) -> None:
-        """TensorBoard gets means since the last call: an event per episode would slow the run."""
+        """Logs the learner's metrics and the steps per second.
+
+        TensorBoard also gets the means of the episodes since the last call, because an event for
+        each episode would slow the run.
+        """
         self._csv["learner"].write({**metrics, "steps_per_second": rate, "steps": steps})
         scalars = {f"learner/{name}": value for name, value in metrics.items()}
-        if self._unplotted:
-            means = np.mean(self._unplotted, axis=0)
+        if self._since_last_event:
+            means = np.mean(self._since_last_event, axis=0)
             scalars["train/episode_return"], scalars["train/episode_length"] = means
-            self._unplotted.clear()
-        self._board.write({**scalars, "train/steps_per_second": rate, "steps": steps})
+            self._since_last_event.clear()
+        self._tensorboard.write({**scalars, "train/steps_per_second": rate, "steps": steps})
 
     def write_evaluation(self, steps: int, name: str, result: Mapping[str, Any]) -> None:
         self._csv["evaluation"].write({**result, "set": name, "steps": steps})
-        self._board.write({f"evaluation/{name}": result["mean_return"], "steps": steps})
+        self._tensorboard.write({f"evaluation/{name}": result["mean_return"], "steps": steps})
 
     def plot(self, title: str, steps: int) -> None:
+        """Draws the learning curve, with the training episodes averaged in bins."""
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(7, 4), layout="constrained")
@@ -93,7 +98,7 @@ class TrainingLogs(Logger):
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
-            for logger in (*self._csv.values(), self._board):
+            for logger in (*self._csv.values(), self._tensorboard):
                 stack.callback(logger.close)
 
     def _path(self, label: str) -> Path:
@@ -108,7 +113,7 @@ def _rows(path: Path) -> Iterator[dict[str, str]]:
         yield from csv.DictReader(file)
 
 
-def _cut_after(path: Path, steps: int) -> None:
+def _truncate_after(path: Path, steps: int) -> None:
     """Keeps the rows up to `steps`. Half a row, as a kill leaves, is later than any checkpoint."""
     if not path.exists():
         return

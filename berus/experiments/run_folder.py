@@ -20,7 +20,6 @@ from berus.run_record import RECORD_NAME, DamagedRecord, Kind, RunRecord, kind_o
 from berus.scorecard.catalogue import EXPERIMENTS
 
 CHECKPOINT = "checkpoint"
-TEAM = f"team-{'[0-9a-f]' * 8}"
 FORCE = "choose another --out, or add --force to delete that run's files and start again"
 
 _AGENT_COPY = "agent.py.txt"
@@ -40,7 +39,6 @@ _OTHERS: dict[Kind, list[str]] = {
     "bsuite": [*(f"times/{n}.json" for n in _IDS), *(f"failures/{n}.txt" for n in _IDS)],
     "training": [
         *checkpoint_files(CHECKPOINT),
-        *checkpoint_files(f"{CHECKPOINT}/{TEAM}/[0-9]*"),
         f"tensorboard/events.out.tfevents.{'[0-9]' * 10}.{'[0-9]' * 9}",
         "curve.png",
     ],

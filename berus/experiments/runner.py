@@ -1,4 +1,4 @@
-"""Who does the work of a training run, and the simple case: this process."""
+"""Runners take the steps of a training run. The one here does so in this process."""
 
 import abc
 import contextlib
@@ -7,14 +7,14 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from berus.agents import DefinedAgent
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.environments import VectorEnvironment
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentSource
-from berus.experiments.agents import AgentSource
+from berus.experiments.agents import AgentSource, PolicyMapping, TeamAgent, Trainable, closing
 from berus.experiments.evaluation import EvaluationPlan, Scores
-from berus.experiments.team_trainee import Lineup, TeamTrainee
-from berus.experiments.trainee import Learning, Trainee, make_trainee
+from berus.experiments.factories import FactoryAgent, no_saved_state
 from berus.finite import NotFinite
 from berus.layout import Mismatch
 from berus.loggers import Counter, Logger
@@ -23,39 +23,45 @@ from berus.seeding import globals_seeded, seed_globals
 from berus.specs import EnvironmentSpec, by_agent
 from berus.wrappers.state import restore_wrappers, save_wrappers
 
-TURN_SECONDS = 0.2
-"""About how long a crew works between looks at the clock and at Ctrl-C."""
+CHUNK_SECONDS = 0.2
+"""About how long a runner works before the training loop checks the clock and Ctrl-C again."""
 
-Stop = Callable[[], bool]
+ShouldStop = Callable[[], bool]
+_LocalAgent = DefinedAgent | FactoryAgent | TeamAgent
 
 
-class Setup(NamedTuple):
-    """What to train, and where. It can be sent to other processes."""
+class ExperimentConfig(NamedTuple):
+    """What to train, and in which environment. It can be sent to other processes."""
 
     agent: AgentSource
     options: Mapping[str, Any]
-    world: EnvironmentSource
+    environment: EnvironmentSource
     spec: EnvironmentSpec
     seed: int
     envs: int
     subprocess: bool
     observers: Callable[[], Sequence[EnvLoopObserver]] | None
-    lineup: Lineup | None
+    policy_mapping: PolicyMapping | None
     """For an environment with several agents."""
 
     def seed_for(self, purpose: str) -> int:
+        """A seed that depends on the run's seed and on the exact text of `purpose`."""
         return stream_seed(self.seed, "training", purpose)
 
-    def environments(self, purpose: str) -> VectorEnvironment:
+    def make_environments(self, purpose: str) -> VectorEnvironment:
         """An environment's state cannot be saved, so each start of a run has its own `purpose`."""
         seed = self.seed_for(purpose)
-        return VectorEnvironment(self.world, self.envs, seed=seed, subprocess=self.subprocess)
+        return VectorEnvironment(self.environment, self.envs, seed=seed, subprocess=self.subprocess)
 
 
-class Crew(abc.ABC):
-    learning: Learning
+class Runner(abc.ABC):
+    """Steps the environments and the agent, and evaluates, when the training loop asks it to."""
+
+    agent: Trainable
     spec: EnvironmentSpec
-    is_sound = True
+    scored: Sequence[Any] | None = None
+    """For a team, the agents whose returns count."""
+    is_agent_intact = True
     """False after an error that may have left the agent unfit to be saved."""
 
     @abc.abstractmethod
@@ -64,15 +70,15 @@ class Crew(abc.ABC):
 
     @abc.abstractmethod
     def restore_wrappers(self, states: Sequence[Any]) -> None:
-        """Deals out the states, as often as needed. Call it before `begin`."""
+        """Gives each environment one of the states, repeated if need be. Call it before `start`."""
 
     @abc.abstractmethod
-    def begin(self, counter: Counter, logger: Logger, total: int) -> None:
-        """Says where to count steps and log episodes, until there are `total` steps."""
+    def start(self, counter: Counter, logger: Logger, total: int) -> None:
+        """Prepares to count steps and log episodes, until there are `total` steps."""
 
     @abc.abstractmethod
-    def advance(self, wanted: int, stop: Stop) -> int:
-        """Works for a moment, or until it has `wanted` more steps. Returns how many it got."""
+    def run_chunk(self, max_steps: int, stop: ShouldStop) -> int:
+        """Works for about `CHUNK_SECONDS` or `max_steps`, and returns the steps that it took."""
 
     @abc.abstractmethod
     def evaluate(
@@ -80,86 +86,101 @@ class Crew(abc.ABC):
         plan: EvaluationPlan,
         policy: Callable[[], dict[str, Any]],
         record: Callable[[Scores], None],
-        stop: Stop,
+        stop: ShouldStop,
     ) -> None:
-        """Has the present policy scored. `record` may be called later, unless the run is over."""
+        """Scores the present policy. `record` may be called later, unless the run is over."""
 
 
 @contextlib.contextmanager
-def local_crew(setup: Setup, checkpoint: Checkpoint | None) -> Iterator[Crew]:
-    seed = setup.seed_for("agent")
-    rest = setup.options, seed, setup.envs, checkpoint
-    start = checkpoint.state["training"]["counts"].get("steps", 0) if checkpoint else 0
+def local_runner(config: ExperimentConfig, checkpoint: Checkpoint | None) -> Iterator[Runner]:
+    """A runner in this process, with the agent as `checkpoint` holds it."""
+    start = 0 if checkpoint is None else checkpoint.steps
     with contextlib.ExitStack() as stack:
-        stack.enter_context(globals_seeded(setup.seed_for("globals")))
-        if setup.lineup is None:
-            trainee = make_trainee(setup.agent, setup.spec, *rest)
-        else:
-            trainee = TeamTrainee(setup.agent, setup.lineup, by_agent(setup.spec), *rest)
-        stack.callback(trainee.close)
-        if start:  # Or each resumption would meet the first one's episodes again.
-            seed_globals(setup.seed_for(f"globals from {start}"), tensorflow=False)
-        worlds = stack.enter_context(setup.environments(f"environments from {start}"))
-        yield _LocalCrew(setup, trainee, worlds)
+        stack.enter_context(globals_seeded(config.seed_for("globals")))
+        agent = _make_agent(config, start)
+        stack.callback(agent.close)
+        if checkpoint is not None:
+            if checkpoint.agent is None:
+                raise no_saved_state(config.agent.name)
+            agent.restore(checkpoint.agent)
+        if start:  # Otherwise a resumed run would repeat the episodes that it began with.
+            seed_globals(config.seed_for(f"globals from {start}"), tensorflow=False)
+        environments = stack.enter_context(config.make_environments(f"environments from {start}"))
+        yield _LocalRunner(config, agent, environments)
 
 
-def dealt(states: Sequence[Any], count: int) -> list[Any]:
+def cycled(states: Sequence[Any], count: int) -> list[Any]:
+    """`count` of the states, starting over at the first when they run out."""
     return [states[index % len(states)] for index in range(count)]
 
 
-def _may_have_harmed(actor: object, error: Exception) -> bool:
-    """Whether it arose in a call to the actor, other than by a check of what that was given."""
+def _make_agent(config: ExperimentConfig, steps: int) -> _LocalAgent:
+    source, seed, mapping = config.agent, config.seed_for("agent"), config.policy_mapping
+    if mapping is None:
+        return source.build_for_training(config.spec, config.options, seed, config.envs, steps)
+    return TeamAgent(source, mapping, by_agent(config.spec), config.options, seed, config.envs)
+
+
+def _may_have_harmed(agent: object, error: Exception) -> bool:
+    """Whether the error arose inside the agent, other than in a check of the agent's input."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    is_inside = any(frame.f_locals.get("self") is actor for frame in frames)
+    is_inside = any(frame.f_locals.get("self") is agent for frame in frames)
     return is_inside and not isinstance(error, NotFinite | Mismatch)
 
 
-class _LocalCrew(Crew):
-    learning: Trainee
+class _LocalRunner(Runner):
+    agent: _LocalAgent
 
-    def __init__(self, setup: Setup, trainee: Trainee, environments: VectorEnvironment) -> None:
-        self.learning, self.spec = trainee, setup.spec
-        self._observers = setup.observers or ()
+    def __init__(
+        self, config: ExperimentConfig, agent: _LocalAgent, environments: VectorEnvironment
+    ) -> None:
+        self.agent, self.spec = agent, config.spec
+        self.scored = agent.scored if isinstance(agent, TeamAgent) else None
+        self._observers = config.observers or ()
         self._environments = environments
-        self._turn = 1
+        self._steps_per_chunk = 1
         self._wrappers = environments.call(save_wrappers)
-        """As of the latest turn, since an environment's process may die with its own."""
+        """Copied after each chunk, so that the state outlives an environment's process."""
 
     def save_wrappers(self) -> list[Any]:
         return self._wrappers
 
     def restore_wrappers(self, states: Sequence[Any]) -> None:
-        self._environments.call(restore_wrappers, dealt(states, len(self._environments)))
+        self._environments.call(restore_wrappers, cycled(states, len(self._environments)))
         self._wrappers = self._environments.call(save_wrappers)
 
-    def begin(self, counter: Counter, logger: Logger, total: int) -> None:
-        actor = self.learning.actor
+    def start(self, counter: Counter, logger: Logger, total: int) -> None:
         self._loop = VectorLoop(
-            self._environments, actor, counter, logger, observers=self._observers
+            self._environments, self.agent, counter, logger, observers=self._observers
         )
 
-    def advance(self, wanted: int, stop: Stop) -> int:
+    def run_chunk(self, max_steps: int, stop: ShouldStop) -> int:
         began = time.perf_counter()
         try:
-            done = self._loop.run(num_steps=min(self._turn, wanted))
+            steps = self._loop.run(num_steps=min(self._steps_per_chunk, max_steps))
         except Exception as error:
-            self.is_sound = not _may_have_harmed(self.learning.actor, error)
+            self.is_agent_intact = not _may_have_harmed(self.agent, error)
             with contextlib.suppress(Exception):
                 self._wrappers = self._environments.call(save_wrappers)
             raise
         if any(self._wrappers):
             self._wrappers = self._environments.call(save_wrappers)
-        fitting = int(done * TURN_SECONDS / (time.perf_counter() - began))
-        self._turn = max(1, min(2 * self._turn, fitting))
-        return done
+        steps_that_fit = int(steps * CHUNK_SECONDS / (time.perf_counter() - began))
+        self._steps_per_chunk = max(1, min(2 * self._steps_per_chunk, steps_that_fit))
+        return steps
 
     def evaluate(
         self,
         plan: EvaluationPlan,
         policy: Callable[[], dict[str, Any]],
         record: Callable[[Scores], None],
-        stop: Stop,
+        stop: ShouldStop,
     ) -> None:
-        trainee, wrappers = self.learning, self.save_wrappers()[0]
-        if scores := plan.play(trainee.evaluation_actor, wrappers, stop, trainee.scored):
+        scores = plan.play(
+            lambda seed: closing(self.agent.evaluation_actor(seed)),
+            self.save_wrappers()[0],
+            stop,
+            self.scored,
+        )
+        if scores:
             record(scores)

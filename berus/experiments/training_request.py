@@ -1,4 +1,4 @@
-"""What a call of `train` names, and the run that this makes together with what is stored."""
+"""Combines the arguments of `train` with a stored run, and builds the training loop from both."""
 
 import contextlib
 import dataclasses
@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.registry import BUILT_IN
 from berus.agents.runtime.saved_policy import BEST_POLICY, read_policy
 from berus.core import Actor
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import AgentLike, AgentSource
-from berus.experiments.evaluate_run import revived
+from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, is_saveable
+from berus.experiments.evaluate import load_actor
 from berus.experiments.evaluation import EvaluationPlan, check_same_spec, describe_spec
+from berus.experiments.evaluation_history import EvaluationHistory
 from berus.experiments.pool import available_cores
 from berus.experiments.progress import TrainingProgress
 from berus.experiments.ray.session import PRIVATE, check_ray
 from berus.experiments.resuming import Code, Plan, plan_run
-from berus.experiments.runner import Crew, Setup, local_crew
-from berus.experiments.scoreboard import Scoreboard
-from berus.experiments.team_trainee import Lineup, make_lineup, players_named
-from berus.experiments.training import Training
+from berus.experiments.runner import ExperimentConfig, Runner, local_runner
+from berus.experiments.training_loop import TrainingLoop
 from berus.loops import EnvLoopObserver
 from berus.replay import check_backend
 from berus.run_record import RunRecord
@@ -41,12 +41,12 @@ class TrainingRequest:
 
     folder: Path
     agent: AgentSource
-    world: EnvironmentSource
+    environment: EnvironmentSource
     spec: EnvironmentSpec
     steps: int
     options: Mapping[str, Any]
     settings: Mapping[str, Any]
-    """Those that the record holds just as they are named."""
+    """The arguments that the run's record stores under the same names."""
     players: Mapping[Any, AgentLike] | None
     sets: Sets
     eval_every: int | None
@@ -58,10 +58,13 @@ class TrainingRequest:
     progress: bool
 
     def plan(self, stored: RunRecord | None) -> Plan:
+        """The plan for a new run or, given the record of a stored one, for resuming that."""
         settings = dict(self.settings)
-        lineup = self._lineup(stored.players if stored else {}, bool(settings["shared_weights"]))
+        mapping = self._policy_mapping(
+            stored.players if stored else {}, bool(settings["shared_weights"])
+        )
         actors = settings["actors"] or (stored.actors if stored else None)
-        if lineup is not None and actors:
+        if mapping is not None and actors:
             raise UsageError(
                 "--actors is for environments with one agent. Use --envs N --subprocess."
             )
@@ -71,12 +74,14 @@ class TrainingRequest:
         names = {name: [member.name for member in own] for name, own in self.sets.items()}
         if all(":" in member for own in names.values() for member in own):  # None is a callable.
             settings["eval_sets"] = names or None
-        players = {str(name): player for name, player in lineup.players.items()} if lineup else {}
-        plan = plan_run(Code.of(self.agent, self.world, players), self.options, settings, stored)
+        players = {str(name): player for name, player in mapping.players.items()} if mapping else {}
+        plan = plan_run(
+            Code.of(self.agent, self.environment, players), self.options, settings, stored
+        )
         return plan._replace(record=dataclasses.replace(plan.record, init_from=self.init_from))
 
-    def following(self, plan: Plan) -> "TrainingRequest":
-        """With the stored evaluation sets, after checking that what is stored can be had here."""
+    def with_stored_sets(self, plan: Plan) -> "TrainingRequest":
+        """Adds the stored evaluation sets, and checks that this machine can run the stored plan."""
         check_backend(plan.record.replay)
         if (
             self.ray is None
@@ -90,36 +95,36 @@ class TrainingRequest:
             return self
         try:
             sets = evaluation_sets(plan.record.eval_sets)
-            checked_spec(self.world, sets)
+            checked_spec(self.environment, sets)
         except UsageError as error:
             raise UsageError(f"In the stored --eval of {self.folder}: {error}") from None
         return dataclasses.replace(self, sets=sets)
 
     @contextlib.contextmanager
-    def training(self, plan: Plan, checkpoint: Checkpoint | None) -> Iterator[Training]:
-        """The run, ready to go on. Nothing in the folder has been changed."""
+    def training_loop(self, plan: Plan, checkpoint: Checkpoint | None) -> Iterator[TrainingLoop]:
+        """The loop, ready to run. Building it changes nothing in the folder."""
         record = plan.record
-        lineup = self._lineup(record.players, record.shared_weights)
-        setup = Setup(
+        mapping = self._policy_mapping(record.players, record.shared_weights)
+        config = ExperimentConfig(
             agent=dataclasses.replace(self.agent, replay=record.replay),
             options={**plan.options, **self.options},
-            world=self.world,
+            environment=self.environment,
             spec=self.spec,
             seed=record.seed,
             envs=record.envs,
             subprocess=self.subprocess,
             observers=self.observers,
-            lineup=lineup and lineup._replace(options=plan.player_options),
+            policy_mapping=mapping and mapping._replace(options=plan.player_options),
         )
         with (
             TrainingProgress(self.progress) as display,
-            self._crew(setup, checkpoint, record.actors, display) as crew,
+            self._runner(config, checkpoint, record.actors, display) as runner,
         ):
             name = self.agent.name
-            if self.sets and not crew.learning.saveable:
+            if self.sets and not is_saveable(runner.agent):
                 raise UsageError(f"To be evaluated, {name} needs save() and restore(state).")
             evaluation = EvaluationPlan(
-                sets=self._sets_after(checkpoint) if crew.learning.saveable else {},
+                sets=self._sets_to_evaluate(checkpoint) if is_saveable(runner.agent) else {},
                 every=self.eval_every,
                 episodes=record.eval_episodes,
                 episode_limit=record.eval_episode_limit,
@@ -127,54 +132,63 @@ class TrainingRequest:
                 seed=record.seed,
                 agent_digest=record.agent_digest,
             )
-            revive = functools.partial(_revive, setup)
-            scores = Scoreboard(self.folder, evaluation, revive, display.note)
-            training = Training(self.folder, f"{name} on {self.world.name}", crew, scores, display)
+            load = functools.partial(_load_actor, config)
+            history = EvaluationHistory(self.folder, evaluation, load, display.note)
+            title = f"{name} on {self.environment.name}"
+            loop = TrainingLoop(self.folder, title, runner, history, display)
             if checkpoint is not None:
-                training.resume(checkpoint)
+                loop.resume(checkpoint)
             if plan.note:
                 display.say(plan.note)
-            yield training
+            yield loop
 
-    def _lineup(self, stored: Mapping[str, str], shared_weights: bool) -> Lineup | None:
-        players = players_named(stored) if self.players is None else self.players
-        return make_lineup(self.spec, players, shared_weights)
+    def _policy_mapping(
+        self, stored: Mapping[str, str], shared_weights: bool
+    ) -> PolicyMapping | None:
+        """With the players of this call, or else the `stored` ones, which are known by name."""
+        if self.players is not None:
+            return PolicyMapping.of(self.spec, self.players, shared_weights)
+        for agent, name in stored.items():
+            if ":" not in name and name not in BUILT_IN:
+                raise UsageError(f"{agent} was played by the callable {name}. Pass it again")
+        return PolicyMapping.of(self.spec, stored, shared_weights)
 
-    def _crew(
+    def _runner(
         self,
-        setup: Setup,
+        config: ExperimentConfig,
         checkpoint: Checkpoint | None,
         actors: int | None,
         display: TrainingProgress,
-    ) -> contextlib.AbstractContextManager[Crew]:
+    ) -> contextlib.AbstractContextManager[Runner]:
         if actors is None:
-            return local_crew(setup, checkpoint)
-        from berus.experiments.ray.driver import ray_crew
+            return local_runner(config, checkpoint)
+        from berus.experiments.ray.driver import ray_runner
 
         address = self.ray or PRIVATE
-        return ray_crew(setup, checkpoint, address, actors, self.refresh_steps, display.say)
+        return ray_runner(config, checkpoint, address, actors, self.refresh_steps, display.say)
 
-    def _sets_after(self, checkpoint: Checkpoint | None) -> Sets:
-        """Empty if the run's sets are neither named nor stored, and nothing need be evaluated."""
-        former = _DEFAULT_SET
+    def _sets_to_evaluate(self, checkpoint: Checkpoint | None) -> Sets:
+        """The named sets, or else the training environment.
+
+        A run whose sets were callables, which are not stored, gets none while it does not train on.
+        """
+        former_set = _DEFAULT_SET
         if checkpoint is not None and not self.sets:
             with contextlib.suppress(UsageError, FileNotFoundError):
-                former = read_policy(self.folder / BEST_POLICY)["score"]["set"]
-        if checkpoint is not None and former != _DEFAULT_SET:
-            if (
-                self.eval_every == 0
-                or checkpoint.state["training"]["counts"]["steps"] >= self.steps
-            ):
+                former_set = read_policy(self.folder / BEST_POLICY)["score"]["set"]
+        if checkpoint is not None and former_set != _DEFAULT_SET:
+            if self.eval_every == 0 or checkpoint.steps >= self.steps:
                 return {}
             warnings.warn(
-                f"{self.folder} was evaluated on {former!r}, which was not stored. Unless you name "
-                "that set again, the training environment picks the best policy from now on.",
+                f"{self.folder} was evaluated on {former_set!r}, which was not stored. Unless you "
+                "name that set again, the training environment picks the best policy from now on.",
                 stacklevel=2,
             )
-        return self.sets or {_DEFAULT_SET: [self.world]}
+        return self.sets or {_DEFAULT_SET: [self.environment]}
 
 
 def evaluation_sets(given: Mapping[str, Any]) -> Sets:
+    """The argument `eval_sets`, checked, with a list of sources for each name."""
     if not isinstance(given, Mapping):
         raise UsageError(f"eval_sets is {given!r}, but it must map names to environments.")
     sets = {}
@@ -186,12 +200,12 @@ def evaluation_sets(given: Mapping[str, Any]) -> Sets:
     return sets
 
 
-def checked_spec(world: EnvironmentSource, sets: Sets) -> EnvironmentSpec:
-    """The spec of `world`. A set that does not fit it is refused now, not after hours."""
-    with contextlib.closing(world(0)) as environment:
+def checked_spec(training: EnvironmentSource, sets: Sets) -> EnvironmentSpec:
+    """The training environment's spec. A set that does not fit is refused now, not after hours."""
+    with contextlib.closing(training(0)) as environment:
         spec = make_environment_spec(environment)
     for source in (source for members in sets.values() for source in members):
-        if source is not world:
+        if source is not training:
             with contextlib.closing(source(0)) as environment:
                 check_same_spec(
                     source.name, make_environment_spec(environment), describe_spec(spec)
@@ -220,10 +234,11 @@ def _backend(agent: AgentSource, asked: str | None, actors: int | None, ray: str
     return "reverb"
 
 
-def _revive(
-    setup: Setup, saved: Mapping[str, Any], seed: int
+def _load_actor(
+    config: ExperimentConfig, saved: Mapping[str, Any], seed: int
 ) -> contextlib.AbstractContextManager[Actor]:
     def source(agent: Any, _: str | None) -> AgentSource:
-        return setup.lineup.players.get(agent, setup.agent) if setup.lineup else setup.agent
+        mapping = config.policy_mapping
+        return mapping.players.get(agent, config.agent) if mapping else config.agent
 
-    return revived(saved, setup.spec, seed, setup.options, source)
+    return load_actor(saved, config.spec, seed, config.options, source)

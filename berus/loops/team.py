@@ -1,6 +1,6 @@
 """An actor for several agents, made of actors for one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dm_env
@@ -8,7 +8,7 @@ import numpy as np
 import tree
 
 from berus.config import Count, checked
-from berus.core import Actor
+from berus.core import Actor, Saveable
 from berus.errors import UsageError
 from berus.loops.vector_actor import SingleEnvironmentAdapter, VectorActor
 from berus.multi_agent import AgentID, Turns, acts, check_agents
@@ -18,7 +18,7 @@ from berus.types import NestedArray
 _FIRST, _LAST = dm_env.StepType.FIRST, dm_env.StepType.LAST
 
 
-class Team(Actor, VectorActor):
+class Team(Actor, VectorActor, Saveable[dict[str, Any]]):
     """Shows each agent's actor its own turns as ordinary episodes, and joins their actions.
 
     An actor's episode starts when its agent first acts, and ends when that agent leaves. A
@@ -30,7 +30,7 @@ class Team(Actor, VectorActor):
         num_environments: above 1, the team is for a `VectorLoop` over that many.
 
     A `VectorActor` has an environment of its own for each of its agents in each real one. Its
-    `select_actions` gets None in the places that do not act now.
+    `select_actions` gets None for those whose agent does not act now.
     """
 
     def __init__(
@@ -45,38 +45,42 @@ class Team(Actor, VectorActor):
         groups: dict[int, list[AgentID]] = {}
         for agent, actor in self.actors.items():
             groups.setdefault(id(actor), []).append(agent)
-        self._groups = [(_in_lanes(actors[own[0]], own, count), own) for own in groups.values()]
-        self._seats = {
-            agent: (actor, len(own), place)
+        self._groups = [
+            (_as_vector_actor(actors[own[0]], own, count), own) for own in groups.values()
+        ]
+        self._slots = {
+            agent: (actor, len(own), offset)
             for actor, own in self._groups
-            for place, agent in enumerate(own)
+            for offset, agent in enumerate(own)
         }
-        self._idle = tree.map_structure(lambda leaf: leaf.generate_value(), spec.joint.actions)
+        """Each agent's actor, the number of agents that share it, and its position among them."""
+        self._placeholders = tree.map_structure(
+            lambda leaf: leaf.generate_value(), spec.joint.actions
+        )
         self._turns = [Turns() for _ in range(count)]
-        self._unanswered: list[dict[AgentID, NestedArray]] = [{} for _ in range(count)]
+        self._pending_actions: list[dict[AgentID, NestedArray]] = [{} for _ in range(count)]
         """Each agent's latest action, until it has seen the outcome."""
 
     def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
         """An agent that does not act now gets a placeholder, so that the dict fits the spec."""
-        joint = [dict(self._idle) for _ in observations]
+        joint = [dict(self._placeholders) for _ in observations]
         for actor, agents in self._groups:
-            lanes = [(index, agent) for index in range(len(joint)) for agent in agents]
-            views = [observations[index][agent] for index, agent in lanes]
+            slots = [(index, agent) for index in range(len(joint)) for agent in agents]
+            views = [observations[index][agent] for index, agent in slots]
             views = [view if acts(view) else None for view in views]
             if any(views):
-                for lane, view, action in zip(
-                    lanes, views, actor.select_actions(views), strict=True
-                ):
+                actions = actor.select_actions(views)
+                for (index, agent), view, action in zip(slots, views, actions, strict=True):
                     if view is not None:
-                        joint[lane[0]][lane[1]] = self._unanswered[lane[0]][lane[1]] = action
+                        joint[index][agent] = self._pending_actions[index][agent] = action
         return joint
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
-        self._turns[index], self._unanswered[index] = Turns(), {}
-        self._pass_on(index, timestep)
+        self._turns[index], self._pending_actions[index] = Turns(), {}
+        self._dispatch(index, timestep)
 
     def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        self._pass_on(index, next_timestep)
+        self._dispatch(index, next_timestep)
 
     def select_action(self, observation: NestedArray) -> NestedArray:
         return self.select_actions((observation,))[0]
@@ -91,6 +95,33 @@ class Team(Actor, VectorActor):
         for actor, _ in self._groups:
             actor.update()
 
+    def save(self) -> dict[str, Any]:
+        """The state of each actor that has `save` and `restore`. A shared one is saved once."""
+        return self._state(lambda actor: actor.save())
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        """As `save`, but with the `checkpoint_state` of each actor that is a `Saveable`."""
+        return self._state(
+            lambda actor: actor.checkpoint_state() if isinstance(actor, Saveable) else actor.save()
+        )
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Gives each actor its part of a state, which this team or one made alike saved.
+
+        An actor that has no part in it stays as it is. Start new episodes afterwards.
+        """
+        if not isinstance(state, Mapping) or "members" not in state:
+            raise UsageError("This is not a state that a team saved.")
+        groups = [agents for _, agents in self._groups]
+        for agents in (member["agents"] for member in state["members"]):
+            if agents not in groups or not hasattr(self.actors[agents[0]], "restore"):
+                raise UsageError(
+                    f"The state has one actor for the agents {agents}, but this team has no such "
+                    "actor with a restore(state)."
+                )
+        for member in state["members"]:
+            self.actors[member["agents"][0]].restore(member["state"])
+
     def close(self) -> None:
         """Closes the actors that can be closed."""
         for _, agents in self._groups:
@@ -102,21 +133,31 @@ class Team(Actor, VectorActor):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _pass_on(self, index: int, timestep: dm_env.TimeStep) -> None:
+    def _state(self, state_of: Callable[[Any], Any]) -> dict[str, Any]:
+        members = []
+        for _, agents in self._groups:
+            actor = self.actors[agents[0]]
+            is_saveable = hasattr(actor, "save") and hasattr(actor, "restore")
+            if is_saveable and (state := state_of(actor)) is not None:
+                members.append({"agents": list(agents), "state": state})
+        return {"members": members}
+
+    def _dispatch(self, index: int, timestep: dm_env.TimeStep) -> None:
+        """Shows each agent's part of a joint timestep to its actor."""
         own = self._turns[index].split(timestep)
         for agent in sorted(own):
-            (actor, width, place), step = self._seats[agent], own[agent]
+            (actor, width, offset), step = self._slots[agent], own[agent]
             if step.step_type == _FIRST:
-                actor.observe_first_in(index * width + place, step)
+                actor.observe_first_in(index * width + offset, step)
                 continue
             if step.step_type == _LAST:
                 # After a time limit a network must value this observation as it does the others.
                 terminal = np.bool_(not np.any(step.discount))
                 step = step._replace(observation=step.observation._replace(terminal=terminal))
-            actor.observe_in(index * width + place, self._unanswered[index].pop(agent), step)
+            actor.observe_in(index * width + offset, self._pending_actions[index].pop(agent), step)
 
 
-def _in_lanes(actor: Any, agents: Sequence[AgentID], count: int) -> Any:
+def _as_vector_actor(actor: Any, agents: Sequence[AgentID], count: int) -> Any:
     if hasattr(actor, "select_actions"):
         return actor
     if not hasattr(actor, "observe_first"):

@@ -86,6 +86,7 @@ def saved(agent, folder):
     """Everything in its checkpoint but the table, in a form that `==` compares bit for bit."""
     agent.save_checkpoint(folder)
     state = Checkpoint.read(folder).state["agent"]
+    state.pop("replay", None)
     return tree.map_structure(lambda x: x.tobytes() if isinstance(x, np.ndarray) else x, state)
 
 

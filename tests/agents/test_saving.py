@@ -1,6 +1,9 @@
+import dataclasses
 import os
+import pickle
 import subprocess
 import sys
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -10,16 +13,18 @@ import tensorflow as tf
 
 import berus
 from berus import files, state_files
-from berus.agents import DQN, Decision, load_policy, make_agent
+from berus.agents import DQN, Decision, VariableClient, load_policy, make_agent
+from berus.agents.runtime.checkpoint import Checkpoint
 from berus.replay.embedded.replay import EmbeddedReplay
 
 CONFIG = {"min_replay_size": 20, "fused_updates": 7, "n_step": 2, "replay_capacity": 50}
 
 
 def everything(agent, folder):
-    """The whole state, as the bytes of its arrays and its JSON."""
+    """The state but for the table, as the bytes of its arrays and its JSON."""
     agent.save_checkpoint(folder)
-    state = berus.agents.runtime.checkpoint.Checkpoint.read(folder).state
+    state = Checkpoint.read(folder).agent
+    del state["replay"]
     state_files.write_state(folder / "copy", files.Format("copy", 1), state)
     return (folder / "copy").read_bytes()
 
@@ -38,6 +43,118 @@ def test_k_updates_a_restore_and_k_more_equal_2k(play, corridor, tmp_path, expon
     assert play(resumed, corridor(), 30) == play(whole, corridor(), 30)
     assert whole._learner.updates_done == 154
     assert everything(resumed, tmp_path / "a") == everything(whole, tmp_path / "b") != halfway
+
+
+class WithDropout(DQN):
+    """The learner counts its stateful random ops, which is part of the state too."""
+
+    def objectives(self):
+        [objective] = super().objectives()
+
+        def loss(batch, seed):
+            return objective.loss(batch._replace(reward=tf.nn.dropout(batch.reward, 0.2)), seed)
+
+        return [dataclasses.replace(objective, loss=loss)]
+
+
+@pytest.mark.long
+def test_an_agent_goes_back_to_a_saved_state_as_often_as_asked(play, corridor, tmp_path):
+    config = {**CONFIG, "priority_exponent": 0.6}
+    agent = make_agent(WithDropout, berus.make_environment_spec(corridor()), config)
+    assert isinstance(agent, berus.Saveable)
+    untrained = agent.save()
+    first = play(agent, corridor(), 30), everything(agent, tmp_path)
+    halfway = agent.save()
+    frozen = pickle.dumps(halfway)
+    second = play(agent, corridor(), 30), everything(agent, tmp_path)
+    for state, expected in (halfway, second), (untrained, first), (halfway, second):
+        environment = corridor()
+        agent.observe_first(environment.reset())  # An episode that `restore` abandons.
+        agent.observe(0, environment.step(0))
+        agent.restore(state)
+        assert (play(agent, corridor(), 30), everything(agent, tmp_path)) == expected
+    assert pickle.dumps(halfway) == frozen
+
+
+def test_a_state_takes_its_table_into_another_agent(play, corridor, tmp_path, backend):
+    spec = berus.make_environment_spec(corridor())
+    with make_agent("dqn", spec, CONFIG, replay=backend) as agent:
+        play(agent, corridor(), 10)
+        state = pickle.loads(pickle.dumps(agent.save()))
+        expected = play(agent, corridor(), 2), everything(agent, tmp_path)
+    with make_agent("dqn", spec, CONFIG, replay=backend, seed=1) as other:
+        other.restore(state)
+        assert (other.steps, other._replay.size(), other._learner.updates_done) == (30, 30, 7)
+        outcome = play(other, corridor(), 2), everything(other, tmp_path)
+        assert (other._replay.size(), other._learner.updates_done) == (36, 14)
+    assert outcome == expected or backend == "reverb"  # Reverb cannot be seeded.
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (("dqn", {"hidden_sizes": [8]}), "'network' has the shapes"),
+        (("dqn", {"replay_capacity": 700}), "differs from the state's replay: max_size was 700"),
+        (("random", {}), "do not fit"),
+        (None, "not a state that an agent like DQN saved"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(play, corridor, tmp_path, source, message):
+    spec = berus.make_environment_spec(corridor())
+    state = {"seen": 1} if source is None else make_agent(source[0], spec, source[1], seed=1).save()
+    agent = make_agent("dqn", spec)
+    play(agent, corridor(), 2)
+    before = everything(agent, tmp_path)
+    with pytest.raises(berus.UsageError, match=message):
+        agent.restore(state)
+    assert (everything(agent, tmp_path), agent._replay.size()) == (before, 6)
+
+
+def test_a_checkpoint_makes_no_copy_of_the_table(tmp_path):
+    spec = berus.make_environment_spec(berus.environments.load("bsuite:catch/0"))
+    spec = spec._replace(observations=berus.specs.Array([10_000], np.float32))
+    agent = make_agent("dqn", spec, {"hidden_sizes": [1], "replay_capacity": 500})
+    first, steps = berus.testing.make_trajectory(
+        list(np.random.default_rng(0).random((501, 10_000), np.float32))
+    )
+    agent.observe_first(first)
+    for _, timestep in steps:
+        agent.observe(0, timestep)
+
+    def peak_bytes(function):
+        tracemalloc.start()
+        try:
+            function()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes(lambda: agent.save_checkpoint(tmp_path)) < 5e6
+    assert peak_bytes(agent.save) > 20e6
+    [table] = tmp_path.glob("replay-*")
+    assert table.stat().st_size > 20e6
+
+
+@pytest.mark.parametrize("name", ["network", "policy"])
+def test_a_variable_client_follows_a_built_in_agent(play, corridor, name):
+    agent = make_agent("dqn", berus.make_environment_spec(corridor()), CONFIG)
+    assert isinstance(agent, berus.VariableSource)
+    network, observation = berus.networks.clone(agent.definition.network), tf.eye(5)
+    client = VariableClient(agent, {name: network.variables})
+    play(agent, corridor(), 10)
+    learned = agent.definition.network(observation).numpy()
+    assert (network(observation).numpy() != learned).any()
+    client.update_and_wait()
+    np.testing.assert_array_equal(network(observation), learned)
+
+
+def test_variables_come_in_the_order_of_their_names(corridor):
+    agent = make_agent("dqn", berus.make_environment_spec(corridor()))
+    agent.definition.target_network.variables[0].assign(np.full(50, 7))
+    target, online = agent.get_variables(["target_network", "network"])
+    assert (target[0][0], online[0][0]) == (7, 0)
+    with pytest.raises(berus.UsageError, match=r"Did you mean 'network'.*policy"):
+        agent.get_variables(["netwrok"])
 
 
 def test_a_restored_table_is_sampled_at_once(play, corridor, tmp_path, backend):
@@ -107,12 +224,17 @@ def test_a_variable_that_a_checkpoint_would_miss_is_refused(corridor):
         make_agent(Hiding, berus.make_environment_spec(corridor()))
 
 
-def test_a_failed_restore_closes_the_replay(corridor, tmp_path):
+def test_a_failed_restore_closes_every_replay_that_it_opened(play, corridor, tmp_path):
     spec = berus.make_environment_spec(corridor())
-    make_agent("dqn", spec).save_checkpoint(tmp_path)
-    with mock.patch.object(EmbeddedReplay, "close") as close, pytest.raises(berus.UsageError):
+    agent = make_agent("dqn", spec)
+    play(agent, corridor(), 1)
+    agent.save_checkpoint(tmp_path)
+    with (
+        mock.patch.object(EmbeddedReplay, "close", autospec=True) as close,
+        pytest.raises(berus.UsageError),
+    ):
         make_agent("dqn", spec, {"hidden_sizes": [8]}, restore=tmp_path)
-    close.assert_called_once()
+    assert sorted(call.args[0].size() for call in close.call_args_list) == [0, 3]
 
 
 class Sorted(DQN):

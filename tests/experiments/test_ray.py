@@ -110,10 +110,10 @@ def make(seed):
 def test_an_error_in_an_actor_ends_a_run_that_was_learning(start, tmp_path, agent):
     if agent == "impala":
         pytest.importorskip("reverb")
-    (tmp_path / "world.py").write_text(FAULTY)
+    (tmp_path / "faulty.py").write_text(FAULTY)
     options = "--set", "rollout_length=1", "lstm_size=0", "learning_rate=0.01", "--envs", "2"
     run = start(
-        agent, "world.py:make", *options, "--actors", "1", "--refresh-steps", "10", *ENDLESS
+        agent, "faulty.py:make", *options, "--actors", "1", "--refresh-steps", "10", *ENDLESS
     )
     assert run.finish(traceback=True) == 1
     assert "the simulator broke" in run.output().splitlines()[-2]

@@ -45,17 +45,16 @@ def assert_has(result, expected):
 
 def learned_state(folder):
     """All that a checkpoint holds but for evaluations, by path, with an embedded table's arrays."""
-    checkpoint = Checkpoint.read(folder)
-    state = checkpoint.state
-    if training := state.get("training"):
-        state["training"] = training["counts"], training["wrappers"]
-    if team := state.pop("team", None):
-        places = team["members"].items()
-        state["team"] = {a: learned_state(folder / team["folder"] / str(n)) for a, n in places}
-    if checkpoint.replay is not None:
-        with np.load(checkpoint.replay) as arrays:
-            state["table"] = {n: arrays[n] for n in arrays if n.startswith(("pools", "tables"))}
-    return dict(tree.flatten_with_path(state))
+
+    def opened(leaf):
+        if not isinstance(leaf, Path):
+            return leaf
+        with np.load(leaf) as arrays:
+            return {name: arrays[name] for name in arrays if name.startswith(("pools", "tables"))}
+
+    state = Checkpoint.read(folder).state
+    state["training"] = state["training"]["counts"], state["training"]["wrappers"]
+    return dict(tree.flatten_with_path(tree.map_structure(opened, state)))
 
 
 @pytest.mark.parametrize("name", EXPECTED["training"])
@@ -90,6 +89,34 @@ def test_a_training_run(name):
     assert learned
     record = json.loads(Path(name, "run.json").read_text())
     assert record["config"].items() >= run["options"]["config"].items()
+
+
+def test_a_teams_subfolders_become_one_state_file():
+    folder, run = Path("team/checkpoint"), EXPECTED["training"]["team"]
+    [old] = folder.glob("team-*")
+    first, second = Checkpoint.read(folder).agent["members"]
+    assert (first["agents"], second["agents"]) == (["player_1"], ["player_2"])
+    assert first["state"]["replay"] == next(old.glob("0/replay-*"))
+    assert first["state"]["networks"]
+    assert second["state"]["steps"] > 0
+    (old / "1" / "notes.txt").write_text("mine")
+
+    berus.train(run["agent"], run["environment"], out="team", progress=False, **run["options"])
+    table = Checkpoint.read(folder).agent["members"][0]["state"]["replay"]
+    kept = {old, old / "1", old / "1" / "notes.txt"}
+    assert set(folder.rglob("*")) == {folder / "state.npz", table, *kept}
+    document = json.loads(zipfile.Path(folder / "state.npz", "document.json").read_text())
+    assert (document["format"], document["version"]) == ("berus-checkpoint", 2)
+
+    (old / "1" / "notes.txt").unlink()
+    steps = run["result"]["steps"] + 2
+    berus.train(run["agent"], run["environment"], out="team", steps=steps, eval_every=0)
+    assert not old.exists()
+
+
+def test_starting_again_deletes_a_teams_subfolders():
+    berus.train("random", "probe:value", out="team", steps=1, force=True, progress=False)
+    assert [path.name for path in Path("team/checkpoint").iterdir()] == ["state.npz"]
 
 
 def test_recorded_episodes_are_those_of_the_saved_policy():

@@ -20,9 +20,10 @@ from dm_env import specs
 import berus
 from berus import adders, replay, wrappers
 from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.saved_policy import read_policy
 from berus.cli import main
 from berus.environments.source import EnvironmentSource
-from berus.experiments.training import Training
+from berus.experiments.training_loop import TrainingLoop
 
 CATCH = "bsuite:catch/0"
 SMALL = {"hidden_sizes": [16], "replay_capacity": 500}
@@ -100,7 +101,7 @@ def test_evaluating_does_not_change_training(trained, tmp_path):
     assert not (tmp_path / "best_policy.npz").exists()
 
 
-def test_evaluating_leaves_the_global_generators_alone(tmp_path):
+def test_evaluating_leaves_the_global_generators_unchanged(tmp_path):
     class Unseeded(Sign):
         def step(self, action):
             return dm_env.termination(np.random.rand() + random.random(), self._draw())
@@ -200,7 +201,7 @@ def test_init_from_says_when_it_has_no_effect(trained, tmp_path):
 
 def test_a_start_that_was_cut_short_starts_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Training, "write_checkpoint", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(TrainingLoop, "write_checkpoint", mock.Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             train("random", out=tmp_path)
     assert train("random", out=tmp_path, steps=4)["episodes"] == 2
@@ -224,20 +225,20 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
 
 
 def test_an_edited_environment_file_resumes_with_a_warning(tmp_path):
-    file = tmp_path / "world.py"
+    file = tmp_path / "environment.py"
     file.write_text(
         f"import berus\ndef make(seed):\n    return berus.environments.load({CATCH!r})\n"
     )
     train("random", f"{file}:make", out=tmp_path / "run", steps=9)
     file.write_text(file.read_text() + "# A remark.\n")
-    with pytest.warns(UserWarning, match="the code of .*world.py:make, or of .* has changed"):
+    with pytest.warns(UserWarning, match="the code of .*environment.py:make, or of .* has changed"):
         assert train("random", f"{file}:make", out=tmp_path / "run", steps=18)["episodes"] == 2
     assert berus.evaluate(tmp_path / "run", episodes=1)["mean_length"] == 9
 
 
 @pytest.mark.parametrize("pattern", ["state.npz", "replay-*"])
 @pytest.mark.parametrize("damage", ["cut", "flip", "delete"])
-def test_a_damaged_checkpoint_is_reported_and_left_alone(tmp_path, pattern, damage):
+def test_a_damaged_checkpoint_is_reported_and_left_unchanged(tmp_path, pattern, damage):
     train(out=tmp_path, steps=40, eval_every=0)
     [file] = (tmp_path / "checkpoint").glob(pattern)
     content = bytearray(file.read_bytes())
@@ -347,10 +348,67 @@ class SaveableTally(Tally):
 def test_a_factorys_actor_resumes_and_is_evaluated_through_its_own_state(tmp_path):
     train(SaveableTally, out=tmp_path, steps=6)
     train(SaveableTally, out=tmp_path, steps=12)
-    assert Checkpoint.read(tmp_path / "checkpoint").state["actor"] == {"seen": 12}
+    assert Checkpoint.read(tmp_path / "checkpoint").agent["actor"] == {"seen": 12}
     file = tmp_path / "episodes.npz"
     berus.evaluate(tmp_path, environment=Sign, agent=SaveableTally, last=True, record=file)
     assert {int(step.action) for e in adders.load_episodes(file) for step in e.steps} == {1}
+
+
+def small_dqn(spec, seed):
+    return berus.agents.make_agent("dqn", spec, SMALL, seed=seed)
+
+
+@pytest.mark.long
+def test_a_factory_that_returns_a_built_in_agent_runs_as_that_agent_does(tmp_path):
+    named, made = tmp_path / "named", tmp_path / "made"
+    for steps in 150, 250:
+        options = {"steps": steps, "eval_every": 125}
+        assert train(small_dqn, out=made, **options) == train(out=named, **options)
+    assert weights(made) == weights(named)
+    assert len(list((made / "checkpoint").glob("replay-*"))) == 1
+    assert read_policy(made / "policy.npz").keys() == read_policy(named / "policy.npz").keys()
+    assert berus.evaluate(made, environment=Sign) == berus.evaluate(named, environment=Sign)
+    assert berus.agents.load_policy(made, seed=1)([1.0]) == 1
+
+
+def test_a_factorys_built_in_agent_must_be_made_for_all_the_environments(tmp_path):
+    with pytest.raises(berus.UsageError, match=r"num_environments=1, .* needs num_environments=2"):
+        train(lambda spec, seed: berus.agents.make_agent("random", spec), out=tmp_path, envs=2)
+
+
+class Holder(Tally):
+    """It passes its steps to a built-in agent, and notes that one's table at each `restore`."""
+
+    def __init__(self, spec, seed):
+        super().__init__(spec, seed)
+        self.agent, self.restored_items = small_dqn(spec, seed), None
+        self.observe_first, self.observe = self.agent.observe_first, self.agent.observe
+
+    def save(self):
+        return self.agent.save(), self.restored_items
+
+    def restore(self, state):
+        self.agent.restore(state[0])
+        self.restored_items = self.agent._replay.size()
+
+
+def test_an_actor_that_holds_a_built_in_agent_can_save_it(tmp_path):
+    for steps in 4, 6:
+        assert train(Holder, out=tmp_path, steps=steps, eval_every=6)["best"]["steps"] == steps
+    state, restored_items = Checkpoint.read(tmp_path / "checkpoint").agent["actor"]
+    assert (state["steps"], restored_items) == (6, 4)
+
+
+def test_a_factorys_actor_is_shown_its_environment(tmp_path):
+    class Planning(SaveableTally):
+        def attach_environments(self, environments):
+            self.environments = environments
+
+        def save(self):
+            return len(self.environments)
+
+    train(Planning, out=tmp_path, steps=2, eval_every=0)
+    assert Checkpoint.read(tmp_path / "checkpoint").agent["actor"] == 1
 
 
 def test_an_actor_without_a_state_trains_but_does_not_pretend_to_resume(tmp_path):

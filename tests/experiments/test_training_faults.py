@@ -22,7 +22,7 @@ from berus.cli import main
 HERE = f"{__file__}:"
 
 
-class World(dm_env.Environment):
+class Faulty(dm_env.Environment):
     """Action 1 pays `reward`. In step `at`, counted over episodes, it has a `fault`."""
 
     def __init__(self, seed, length=2, reward=1.0, fault=None, at=0, continuous=False, log=None):
@@ -49,7 +49,7 @@ class World(dm_env.Environment):
         return step(reward, self._observe("observation"))
 
     def _has(self, fault):
-        return (fault, self._steps) == (self._fault, self._at) and not os.path.exists("mended")
+        return (fault, self._steps) == (self._fault, self._at) and not os.path.exists("fixed")
 
     def _observe(self, fault):
         speed = [0, math.nan if self._has(fault) else math.inf if self._has("huge") else 1]
@@ -94,7 +94,7 @@ class Fading(berus.Actor):
         self.updates = state["updates"]
 
 
-class Noisy(World):
+class Noisy(Faulty):
     def step(self, action):
         return super().step(action)._replace(reward=np.random.rand() + random.random())
 
@@ -105,16 +105,18 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
 
 
-def train(agent=HERE + "Fading", world="", **options):
-    return berus.train(agent, f"{HERE}World?{world}", progress=False, **{"out": "X", **options})
+def train(agent=HERE + "Fading", environment="", **options):
+    return berus.train(
+        agent, f"{HERE}Faulty?{environment}", progress=False, **{"out": "X", **options}
+    )
 
 
-def command(agent, world, *words):
-    return main(["train", agent, f"{HERE}World?{world}", "--out", "X", "--quiet", *words])
+def command(agent, environment, *words):
+    return main(["train", agent, f"{HERE}Faulty?{environment}", "--out", "X", "--quiet", *words])
 
 
 def saved_steps():
-    return Checkpoint.read("X/checkpoint").state["training"]["counts"].get("steps", 0)
+    return Checkpoint.read("X/checkpoint").steps
 
 
 def column(label, name, folder="X"):
@@ -125,19 +127,19 @@ def column(label, name, folder="X"):
 @pytest.mark.parametrize("name", ["a", "b"])
 @pytest.mark.parametrize("steps", [8, 20])
 def test_the_best_policy_is_scored_again_on_another_set(name, steps):
-    first = train(steps=8, eval_every=8, eval_sets={"a": f"{HERE}World?reward=5"})
+    first = train(steps=8, eval_every=8, eval_sets={"a": f"{HERE}Faulty?reward=5"})
     assert first["best"] == {"set": "a", "steps": 8, "mean_return": 10}
-    second = train(steps=steps, eval_every=20, eval_sets={name: f"{HERE}World?reward=3"})
+    second = train(steps=steps, eval_every=20, eval_sets={name: f"{HERE}Faulty?reward=3"})
     assert second["best"] == {"set": name, "steps": 8, "mean_return": 6}
     assert second["evaluation"][name]["mean_return"] == (6 if steps == 8 else 0)
     assert train(steps=steps) == second  # The set is stored with the run.
 
 
 @pytest.mark.parametrize(
-    "change", [{"eval_sets": {"a": f"{HERE}World?reward=-1"}}, {"eval_episode_limit": 1}]
+    "change", [{"eval_sets": {"a": f"{HERE}Faulty?reward=-1"}}, {"eval_episode_limit": 1}]
 )
 def test_an_old_score_does_not_stay_best_under_other_conditions(change):
-    train(steps=8, eval_every=8, eval_sets={"a": HERE + "World"})
+    train(steps=8, eval_every=8, eval_sets={"a": HERE + "Faulty"})
     best = train(steps=20, eval_every=20, **change)["best"]
     assert (best["steps"], best["mean_return"]) == ((20, 0) if "eval_sets" in change else (8, 1))
 
@@ -145,17 +147,17 @@ def test_an_old_score_does_not_stay_best_under_other_conditions(change):
 def test_an_edit_to_an_evaluation_environment_counts_as_another_set():
     text = "import berus\nmake = lambda seed: berus.environments.load({!r})"
     for steps, reward in (8, 5), (9, 0.25):
-        Path("judge.py").write_text(text.format(f"{HERE}World?reward={reward}"))
-        best = train(steps=steps, eval_every=8, eval_sets={"a": "judge.py:make"})["best"]
+        Path("held_out.py").write_text(text.format(f"{HERE}Faulty?reward={reward}"))
+        best = train(steps=steps, eval_every=8, eval_sets={"a": "held_out.py:make"})["best"]
         assert best["mean_return"] == 2 * reward
 
 
 def test_a_score_of_nan_is_never_the_best():
-    sets = {"a": f"{HERE}World?fault=reward,at=1"}
+    sets = {"a": f"{HERE}Faulty?fault=reward,at=1"}
     first = train(steps=4, eval_every=4, eval_sets=sets)
     assert math.isnan(first["evaluation"]["a"]["mean_return"])
     assert first["best"] is None
-    Path("mended").touch()
+    Path("fixed").touch()
     assert train(steps=8, eval_every=4, eval_sets=sets)["best"]["mean_return"] == 2
 
 
@@ -170,23 +172,23 @@ def test_damaged_policies_do_not_block_a_sound_checkpoint(steps):
 
 
 @pytest.mark.parametrize(
-    ("world", "words", "kept"),
+    ("environment", "words", "kept"),
     [
         ("fault=error,at=38", [], 37),
         ("fault=overflow,at=38", [], 37),
         ("fault=death,at=38", ["--subprocess"], 37),
-        ("", ["--eval", f"a={HERE}World?fault=error,at=3", "--eval-every", "30"], 30),
+        ("", ["--eval", f"a={HERE}Faulty?fault=error,at=3", "--eval-every", "30"], 30),
     ],
     ids=["error", "overflow", "death", "evaluation"],
 )
-def test_an_error_in_an_environment_costs_no_steps(world, words, kept, capsys):
+def test_an_error_in_an_environment_costs_no_steps(environment, words, kept, capsys):
     words = ["--steps", "50", "--eval-every", "0", *words]
-    assert command(HERE + "Fading", world, *words) == 1
+    assert command(HERE + "Fading", environment, *words) == 1
     assert f"a checkpoint to resume from, at step {kept}." in capsys.readouterr().err
-    assert Checkpoint.read("X/checkpoint").state["actor"] == {"updates": kept}
-    Path("mended").touch()
-    assert command(HERE + "Fading", world, *words) == 0
-    assert Checkpoint.read("X/checkpoint").state["actor"] == {"updates": 50}
+    assert Checkpoint.read("X/checkpoint").agent["actor"] == {"updates": kept}
+    Path("fixed").touch()
+    assert command(HERE + "Fading", environment, *words) == 0
+    assert Checkpoint.read("X/checkpoint").agent["actor"] == {"updates": 50}
 
 
 def test_an_error_in_the_agent_keeps_the_checkpoint_from_before_it():
@@ -223,7 +225,7 @@ def test_a_programs_own_sigterm_handler_runs_after_the_checkpoint():
     seen = []
     before = signal.signal(signal.SIGTERM, lambda *_: seen.append(saved_steps()))
     try:
-        assert train(world="fault=sigterm,at=5", steps=500, eval_every=0)["steps"] == 500
+        assert train(environment="fault=sigterm,at=5", steps=500, eval_every=0)["steps"] == 500
     finally:
         signal.signal(signal.SIGTERM, before)
     [steps] = seen
@@ -243,19 +245,19 @@ def test_a_programs_own_sigterm_handler_runs_after_the_checkpoint():
     ids=["dqn", "sac", "ppo", "infinity", "reward", "factory"],
 )
 def test_a_nan_stops_the_run_where_it_enters(agent, fault, message):
-    world = f"fault={fault},at=6,continuous={agent in ('sac', 'ppo')}"
+    environment = f"fault={fault},at=6,continuous={agent in ('sac', 'ppo')}"
     config = {"dqn": {"min_replay_size": 8, "fused_updates": 8}, "ppo": {"rollout_length": 64}}
     config["ppo"]["learn_at_episode_end"] = False
     options = {"steps": 40, "eval_every": 0, "config": config.get(agent, {})}
     with pytest.raises(FloatingPointError, match=message):
-        train(agent, world, **options)
+        train(agent, environment, **options)
     assert saved_steps() == 6
-    Path("mended").touch()
-    assert train(agent, world, **options)["steps"] == 40
+    Path("fixed").touch()
+    assert train(agent, environment, **options)["steps"] == 40
 
 
 def test_a_users_actor_may_see_infinity_but_may_not_send_nan():
-    assert train(world="fault=huge,at=3", steps=6)["steps"] == 6
+    assert train(environment="fault=huge,at=3", steps=6)["steps"] == 6
 
     class Lost(Fading):
         def select_action(self, observation):
@@ -266,11 +268,11 @@ def test_a_users_actor_may_see_infinity_but_may_not_send_nan():
 
 
 def test_neither_a_loop_nor_a_saved_policy_acts_on_a_nan():
-    world = World(0, fault="observation", at=1, continuous=True)
-    agent = berus.agents.make_agent("random", berus.make_environment_spec(world))
+    environment = Faulty(0, fault="observation", at=1, continuous=True)
+    agent = berus.agents.make_agent("random", berus.make_environment_spec(environment))
     for actor in agent, agent.evaluation_actor():
         with pytest.raises(FloatingPointError, match=r"observation\['speed'\]\[1\] is nan"):
-            berus.EnvironmentLoop(World(0, fault="observation", at=1), actor).run_episode()
+            berus.EnvironmentLoop(Faulty(0, fault="observation", at=1), actor).run_episode()
 
 
 def steps_played():
@@ -370,13 +372,13 @@ def test_dots_in_values_and_comments_are_not_nesting():
 
 
 def test_no_score_of_another_set_is_shown_when_evaluations_are_off():
-    train(steps=8, eval_every=8, eval_sets={"a": f"{HERE}World?reward=5"})
-    result = train(steps=8, eval_every=0, eval_sets={"a": HERE + "World"})
+    train(steps=8, eval_every=8, eval_sets={"a": f"{HERE}Faulty?reward=5"})
+    result = train(steps=8, eval_every=0, eval_sets={"a": HERE + "Faulty"})
     assert (result["evaluation"], result["best"]["mean_return"]) == ({}, 2)
 
 
 def test_a_set_that_cannot_be_stored_keeps_its_scores_until_training_goes_on():
-    first = train(steps=4, eval_sets={"hard": lambda seed: World(seed, reward=5)})
+    first = train(steps=4, eval_sets={"hard": lambda seed: Faulty(seed, reward=5)})
     assert train(steps=4) == first
     with pytest.warns(UserWarning, match="evaluated on 'hard', which was not stored"):
         assert train(steps=8)["best"] == {"set": "held_out", "steps": 8, "mean_return": 2}
@@ -384,7 +386,7 @@ def test_a_set_that_cannot_be_stored_keeps_its_scores_until_training_goes_on():
 
 def test_a_nan_names_its_step_behind_a_normaliser_too():
     def normalised(seed):
-        return berus.wrappers.NormalizeObservationWrapper(World(seed, fault="observation", at=6))
+        return berus.wrappers.NormalizeObservationWrapper(Faulty(seed, fault="observation", at=6))
 
     with pytest.raises(FloatingPointError, match=r"After step 5, observation\['speed'\] holds nan"):
         berus.train("random", normalised, out="X", steps=9, eval_every=0, progress=False)

@@ -123,7 +123,7 @@ def test_the_order_of_the_agents_changes_nothing(shifts):
     assert weights({"a": (0, 3), "b": (0, 2)}) == weights({"b": (0, 2), "a": (0, 3)})
 
 
-class Roles(dm_env.Environment):
+class OwnNumber(dm_env.Environment):
     """One step. Agents 0 and 1 see the same, but each is paid only for its own number."""
 
     def reset(self):
@@ -155,15 +155,65 @@ class Roles(dm_env.Environment):
         ("ppo", {"rollout_length": 16, "learning_rate": 0.01, "epochs": 1}, False, 2),
     ],
 )
-def test_separate_weights_can_learn_separate_roles(tmp_path, name, config, shared, expected):
+def test_separate_weights_can_learn_different_actions(tmp_path, name, config, shared, expected):
     options = {"config": config, "shared_weights": shared, "envs": 2, "eval_every": 0}
-    berus.train(name, Roles, out=tmp_path, steps=500, progress=False, **options)
-    assert berus.evaluate(tmp_path, environment=Roles)["mean_return"] == expected
+    berus.train(name, OwnNumber, out=tmp_path, steps=500, progress=False, **options)
+    assert berus.evaluate(tmp_path, environment=OwnNumber)["mean_return"] == expected
     if not shared:
-        seen = Roles().reset().observation
+        seen = OwnNumber().reset().observation
         assert [load_policy(tmp_path, agent=a)(seen[a]) for a in (0, 1)] == [0, 1]
         with pytest.raises(berus.UsageError, match=r"Give agent=, one of \[0, 1\]"):
             load_policy(tmp_path)
+
+
+@pytest.mark.parametrize(("shared", "groups"), [(False, [[0], [1]]), (True, [[0, 1]])])
+def test_a_team_is_saveable(shared, groups):
+    def returns(team):
+        loop = berus.ParallelLoop(OwnNumber(), team, logger=NoOpLogger())
+        return [loop.run_episode()["episode_return"] for _ in range(10)]
+
+    spec, config = berus.make_multi_agent_spec(OwnNumber()), {"epsilon": 1}
+    team, other = (make_team("dqn", spec, config, shared_weights=shared, seed=s) for s in (0, 1))
+    assert isinstance(team, berus.Saveable)
+    returns(team)
+    state = team.save()
+    assert [member["agents"] for member in state["members"]] == groups
+    expected = returns(team)
+    other.restore(state)
+    assert other.actors[1]._replay.size() == 20 // len(groups)
+    assert returns(other) == expected
+    with pytest.raises(berus.UsageError, match="this team has no such actor"):
+        make_team("random", spec, shared_weights=not shared).restore(state)
+
+
+def test_a_teams_checkpoint_is_one_state_file_and_a_file_for_each_table(tmp_path):
+    def train(agent, out, steps, **options):
+        berus.train(agent, OwnNumber, out=tmp_path / out, steps=steps, progress=False, **options)
+        members = Checkpoint.read(tmp_path / out / "checkpoint").agent["members"]
+        return [member["state"] for member in members]
+
+    def factory(spec, seed):
+        return make_agent("dqn", spec, seed=seed)
+
+    train(factory, "a", 3, eval_every=0)
+    states = train(factory, "a", 5, eval_every=5)
+    assert [state["steps"] for state in states] == [5, 5]
+    names = {path.name for path in (tmp_path / "a/checkpoint").iterdir()}
+    assert names == {"state.npz", *(state["replay"].name for state in states)}
+    assert len(names) == 3
+    assert load_policy(tmp_path / "a", agent=1).steps == 5
+    started = train("dqn", "b", 1, seed=9, eval_every=0, init_from=tmp_path / "a")
+    np.testing.assert_equal([s["networks"] for s in started], [s["networks"] for s in states])
+
+
+def test_a_team_whose_own_agent_has_no_state_does_not_pretend_to_resume(tmp_path):
+    def train(steps):
+        options = {"out": tmp_path, "steps": steps, "players": {1: "random"}, "progress": False}
+        berus.train(lambda spec, seed: berus.testing.FakeActor(spec), OwnNumber, **options)
+
+    train(2)
+    with pytest.raises(berus.UsageError, match=r"save\(\) and restore"):
+        train(4)
 
 
 def test_the_commands_mix_players_and_resume(tmp_path, capsys):
@@ -174,8 +224,8 @@ def test_the_commands_mix_players_and_resume(tmp_path, capsys):
     assert main([*words, "--player", "player_2=random", "--steps", "2000"]) == 2
     assert "players: was" in capsys.readouterr().err
     assert main([*words, "--steps", "3000"]) == 0
-    [member] = (tmp_path / "checkpoint").glob("team-*/*")
-    assert Checkpoint.read(member).state["agent"]["steps"] > 1500
+    [member] = Checkpoint.read(tmp_path / "checkpoint").agent["members"]
+    assert member["state"]["steps"] > 1500
     with (tmp_path / "logs/train/logs.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert all(row["episode_return"] == row["episode_return/player_1"] for row in rows)

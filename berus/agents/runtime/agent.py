@@ -1,6 +1,7 @@
 """Assembles a definition into an agent that acts and learns in one process."""
 
 import contextlib
+import copy
 import inspect
 import re
 import sys
@@ -13,22 +14,20 @@ import tree
 
 from berus.agents.definition import AgentDefinition
 from berus.agents.policy import Policy, PolicyContext
-from berus.agents.runtime.buffers import (
-    Buffer,
-    make_buffer,
-)
-from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
+from berus.agents.runtime.buffers import Buffer, make_buffer
+from berus.agents.runtime.checkpoint import Checkpoint, LiveReplay, write_checkpoint
 from berus.agents.runtime.registry import check_spec, load_definition
 from berus.agents.runtime.saved_policy import PolicyActor, export_policy, write_policy
-from berus.agents.runtime.weights import require_attributes
+from berus.agents.runtime.weights import find_weights, require_attributes
 from berus.config import Count, Natural, checked, make_config
-from berus.core import Actor
-from berus.errors import UsageError
-from berus.files import PathLike
+from berus.core import Actor, Saveable, VariableSource
+from berus.errors import UsageError, unknown
+from berus.files import PathLike, writing
 from berus.finite import check_timestep
 from berus.loops import VectorActor
 from berus.machine import silence_tensorflow
 from berus.replay import Replay, Table, check_backend, make_replay
+from berus.scratch import ScratchFolder
 from berus.specs import Array, EnvironmentSpec
 from berus.types import NestedArray
 
@@ -60,10 +59,16 @@ def make_agent(
     """
     kind = definition_of(definition)
     checkpoint = None if restore is None else Checkpoint.read(restore)
-    return DefinedAgent(kind, spec, config, seed, replay, num_environments, checkpoint)
+    agent = DefinedAgent(kind, spec, config, seed, replay, num_environments)
+    if checkpoint is not None:
+        with contextlib.ExitStack() as on_error:
+            on_error.enter_context(agent).restore(checkpoint.agent)
+            on_error.pop_all()
+    return agent
 
 
 def definition_of(definition: str | type[AgentDefinition]) -> type[AgentDefinition]:
+    """The class that a built-in agent's name stands for, or `definition` itself once checked."""
     silence_tensorflow()
     kind = load_definition(definition) if isinstance(definition, str) else definition
     if not inspect.isclass(kind) or not issubclass(kind, AgentDefinition):
@@ -71,8 +76,15 @@ def definition_of(definition: str | type[AgentDefinition]) -> type[AgentDefiniti
     return kind
 
 
-class DefinedAgent(Actor, VectorActor):
-    """A running definition. `make_agent` makes one."""
+class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource):
+    """An agent that acts and learns as its definition says. `make_agent` makes one.
+
+    Attributes:
+        definition: The algorithm, with its networks.
+        num_environments: How many environments it acts in at once.
+        steps: The environment steps that it has observed.
+        metrics: The mean losses and metrics of the latest updates.
+    """
 
     def __init__(
         self,
@@ -81,63 +93,51 @@ class DefinedAgent(Actor, VectorActor):
         config: Any,
         seed: int,
         backend: str,
-        count: int,
-        checkpoint: Checkpoint | None,
+        num_environments: int,
         *,
         rank: int = 0,
-        actors: int = 1,
+        num_actors: int = 1,
     ) -> None:
-        """`rank` says which of the run's `actors` this is."""
+        """In a distributed run, `rank` says which of the `num_actors` actors this is."""
         values = config if isinstance(config, Mapping) else {} if config is None else vars(config)
         config, seed = make_config(kind.Config, values), checked("seed", seed, Natural)
-        count = checked("num_environments", count, Count)
+        count: int = checked("num_environments", num_environments, Count)
         check_backend(backend)
         check_spec(kind, spec)
-        weights, acting, sampling, learning = map(
+        weights_seed, acting_seed, replay_seed, learner_seed = map(
             int, np.random.SeedSequence(seed).generate_state(4)
         )
         if kind.uses_tensorflow:
-            _prepare_tensorflow(weights)
-        self._rng = np.random.default_rng(acting)
+            _prepare_tensorflow(weights_seed)
+        self._rng = np.random.default_rng(acting_seed)
         with _within_memory():
             self.definition = kind(_single_precision(spec), config)
             self.definition.expect_environments(count)
-            context = PolicyContext(self._rng, count, False, _places(count, rank, actors))
+            context = PolicyContext(self._rng, count, False, _places(count, rank, num_actors))
             self._policy = self.definition.make_policy(context)
+        self.num_environments = count
         self.steps = 0
         self.metrics: Mapping[str, float] = {}
-        """The mean losses and metrics of the latest updates."""
-        self._count = count
+        self._backend, self._replay_seed = backend, replay_seed
         self._evaluation_policy: Policy | None = None
-        self._buffer: Buffer | None = None
         self._learner: CompiledLearner | None = None
-        self._replay: Replay | None = None
-
-        def open_replay(tables: Sequence[Table]) -> Replay:
-            self._replay = self._open_replay(tables, backend, sampling, checkpoint)
-            return self._replay
-
-        try:
-            self._plan = plan = self.definition.experience()
-            if plan is not None:
-                with _within_memory():
-                    self._buffer = make_buffer(plan, count, open_replay)
-                    self._learner = self._make_learner(self._buffer, learning)
-            if checkpoint is not None:
-                self._restore(checkpoint.state["agent"])
-        except BaseException:
-            self.close()
-            raise
+        self._experience = self.definition.experience()
+        self._buffer = self._make_buffer(None)
+        if self._buffer is not None:
+            with _within_memory(), contextlib.ExitStack() as on_error:
+                on_error.callback(self.close)
+                self._learner = self._make_learner(self._buffer, learner_seed)
+                on_error.pop_all()
 
     def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
         """Shows it the environments, for an agent that plans in copies. The loops call this."""
         self._policy.attach(environments)
 
     def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
-        if len(observations) != self._count:
+        if len(observations) != self.num_environments:
             raise ValueError(
-                f"This agent was made with num_environments={self._count}, but it was given "
-                f"observations from {len(observations)}."
+                f"This agent was made with num_environments={self.num_environments}, but it was "
+                f"given observations from {len(observations)}."
             )
         return self._policy.act(observations, self.steps)
 
@@ -169,17 +169,97 @@ class DefinedAgent(Actor, VectorActor):
             self.metrics, _, weights = learner.learn_from(buffer)
             self._policy.refresh(weights)
 
+    def get_variables(self, names: Sequence[str]) -> list[NestedArray]:
+        """For each name, a list with copies of the values of its variables.
+
+        A name is an attribute of the definition that holds weights, such as "network", and the
+        list is in the order of that module's `variables`. Unless there is such an attribute,
+        "policy" names the TensorFlow variables that acting reads, in the same order.
+        """
+        weights = self.definition.get_weights()
+        if "policy" in names and "policy" not in weights and self.definition.uses_tensorflow:
+            weights = {**weights, "policy": [v.numpy() for v in self._acting_variables()]}
+        for name in names:
+            if name not in weights:
+                choices = {*weights, "policy"} if self.definition.uses_tensorflow else weights
+                raise unknown("collection of variables", name, sorted(choices))
+        return [list(weights[name]) for name in names]
+
+    def save(self) -> dict[str, Any]:
+        """A copy of the weights, optimisers, counters, random state and replay tables.
+
+        The state is a nest of arrays and plain values, which later learning leaves unchanged. It
+        lacks the steps that are still waiting to become an item or to complete a rollout.
+        """
+        state = self.checkpoint_state()
+        if self._replay is not None:
+            with ScratchFolder() as folder:
+                self._replay.save(folder / "replay.npz")
+                state["replay"] = np.fromfile(folder / "replay.npz", np.uint8)
+        return state
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        """As `save`, but with a reference to the replay tables in place of a copy."""
+        state = {
+            "steps": self.steps,
+            "rng": self._rng.bit_generator.state,
+            "networks": self.definition.get_weights(),
+            "policy": copy.deepcopy(self._policy.save()),
+        }
+        if self._learner is not None and self._buffer is not None:
+            state.update(learner=self._learner.save(), store=copy.deepcopy(self._buffer.save()))
+        if self._replay is not None:
+            state["replay"] = LiveReplay(self._replay.save)
+        return state
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Returns to a state that this agent saved, or one with its definition, config and replay.
+
+        Episodes that are under way are abandoned, so start new ones afterwards.
+
+        Raises:
+            UsageError: If the weights or tables do not fit. The agent then stays as it was.
+        """
+        if not isinstance(state, Mapping) or not state.keys() >= {"steps", "rng"}:
+            raise UsageError(
+                f"This is not a state that an agent like {type(self.definition).__name__} saved."
+            )
+        with contextlib.ExitStack() as on_error:
+            buffer = self._make_buffer(state.get("replay"))
+            if buffer is not None and buffer.replay is not None:
+                on_error.callback(buffer.replay.close)
+            self.restore_weights(state)
+            on_error.pop_all()
+        replaced, self._buffer = self._replay, buffer
+        if replaced is not None:
+            replaced.close()
+        self.steps, self._rng.bit_generator.state, self.metrics = state["steps"], state["rng"], {}
+        self._policy.restore(copy.deepcopy(state.get("policy", {})))
+        if self._learner is not None and self._buffer is not None:
+            self._learner.restore(state.get("learner", {}))
+            self._buffer.restore(copy.deepcopy(state.get("store", {})))
+
+    def restore_weights(self, state: Mapping[str, Any]) -> None:
+        """Takes only the definition's weights from a saved state, as for fine-tuning."""
+        self.definition.set_weights(state.get("networks", {}))
+        self._policy.refresh()
+
+    def save_checkpoint(self, directory: PathLike) -> None:
+        """Writes the agent's state to a folder, for `make_agent(..., restore=directory)`."""
+        write_checkpoint(directory, {"agent": self.checkpoint_state()})
+
     def evaluation_actor(self, seed: int = 0) -> PolicyActor:
         """An actor that neither explores nor changes this agent. Make a new one after learning."""
-        return PolicyActor(self._evaluator().clone(np.random.default_rng(seed)), self.steps)
+        policy = self._policy_for_evaluation().clone(np.random.default_rng(seed))
+        return PolicyActor(policy, self.steps)
+
+    def export_policy(self) -> dict[str, Any]:
+        """What `save_policy` writes: the evaluation policy as a nest of arrays and plain values."""
+        return {**export_policy(self._policy_for_evaluation()), "steps": self.steps}
 
     def save_policy(self, path: PathLike) -> None:
         """Writes `evaluation_actor` to a file for `load_policy`."""
-        write_policy(path, self._export_policy())
-
-    def save_checkpoint(self, directory: PathLike) -> None:
-        """Writes all that learning depends on, for `make_agent(..., restore=directory)`."""
-        self._write_checkpoint(directory, {})
+        write_policy(path, self.export_policy())
 
     def close(self) -> None:
         """Stops the Reverb server, if there is one."""
@@ -192,58 +272,60 @@ class DefinedAgent(Actor, VectorActor):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_replay(
-        self, tables: Sequence[Table], backend: str, seed: int, checkpoint: Checkpoint | None
-    ) -> Replay:
-        return open_tables(tables, backend, seed, None if checkpoint is None else checkpoint.replay)
+    @property
+    def _replay(self) -> Replay | None:
+        return None if self._buffer is None else self._buffer.replay
 
-    def _published(self) -> Sequence[Any]:
-        """The variables whose values the learner hands to the acting side."""
-        return self._policy.variables()
+    def _make_buffer(self, saved_replay: Any) -> Buffer | None:
+        """A new buffer, whose replay starts with `saved_replay` if that is not None."""
+        if self._experience is None:
+            return None
+        with _within_memory(), contextlib.ExitStack() as on_error:
+
+            def open_replay(tables: Sequence[Table]) -> Replay:
+                return on_error.enter_context(self._open_replay(tables, saved_replay))
+
+            buffer = make_buffer(self._experience, self.num_environments, open_replay)
+            on_error.pop_all()
+        return buffer
+
+    def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
+        """`saved` is None, the path of a file that `Replay.save` wrote, or that file's bytes."""
+        if not isinstance(saved, np.ndarray):
+            return open_tables(tables, self._backend, self._replay_seed, saved)
+        with ScratchFolder() as folder:
+            with writing(file := folder / "replay.npz"):
+                file.write_bytes(saved.data)
+            name = "the state's replay"
+            return open_tables(tables, self._backend, self._replay_seed, file, name=name)
 
     def _make_learner(self, buffer: Buffer, seed: int) -> "CompiledLearner | None":
         from berus.agents.runtime.learner import CompiledLearner
 
-        needed = self._published()
-        learner = CompiledLearner(self.definition, buffer.signature, seed, needed)
+        published = self._published_variables()
+        learner = CompiledLearner(self.definition, buffer.signature, seed, published)
         trained = [v for objective in learner.objectives for v in objective.variables]
         require_attributes(self.definition, [*self._policy.variables(), *trained])
         return learner
 
-    def _export_policy(self) -> dict[str, Any]:
-        return {**export_policy(self._evaluator()), "steps": self.steps}
+    def _published_variables(self) -> Sequence[Any]:
+        """The variables whose values the learner hands to the acting side after each update."""
+        return self._policy.variables()
 
-    def _evaluator(self) -> Policy:
+    def _all_variables(self) -> list[Any]:
+        """Each variable of the definition once, in an order that is the same in every process."""
+        groups = find_weights(self.definition).values()
+        return list({id(variable): variable for group in groups for variable in group}.values())
+
+    def _acting_variables(self) -> list[Any]:
+        acting = set(map(id, self._policy.variables()))
+        return [variable for variable in self._all_variables() if id(variable) in acting]
+
+    def _policy_for_evaluation(self) -> Policy:
         if self._evaluation_policy is None:
             context = PolicyContext(np.random.default_rng(0), evaluation=True)
             self._evaluation_policy = self.definition.make_policy(context)
         return self._evaluation_policy
-
-    def _write_checkpoint(self, directory: PathLike, others: Mapping[str, Any]) -> None:
-        write_checkpoint(directory, {**others, "agent": self._state()}, self._replay)
-
-    def _state(self) -> dict[str, Any]:
-        state = {
-            "steps": self.steps,
-            "rng": self._rng.bit_generator.state,
-            "networks": self.definition.get_weights(),
-            "policy": self._policy.save(),
-        }
-        if self._learner is not None and self._buffer is not None:
-            state.update(learner=self._learner.save(), store=self._buffer.save())
-        return state
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        self._take_weights(state)
-        self.steps, self._rng.bit_generator.state = state["steps"], state["rng"]
-        self._policy.restore(state.get("policy", {}))
-        if self._learner is not None and self._buffer is not None:
-            self._learner.restore(state.get("learner", {}))
-            self._buffer.restore(state["store"])
-
-    def _take_weights(self, state: Mapping[str, Any]) -> None:
-        self.definition.set_weights(state.get("networks", {}))
-        self._policy.refresh()
 
 
 def _prepare_tensorflow(seed: int) -> None:
@@ -255,15 +337,16 @@ def _prepare_tensorflow(seed: int) -> None:
     tf.random.set_seed(seed)  # It also drops the kernels of the programs just freed.
 
 
-def _places(count: int, rank: int, actors: int) -> Any:
-    """Where the `count` environments of one actor stand among those of all."""
-    if count * actors == 1:
+def _places(count: int, rank: int, num_actors: int) -> Any:
+    """`Situation.place` for the `count` environments of one actor."""
+    if count * num_actors == 1:
         return 0.5
-    return np.linspace(0, 1, count * actors)[rank * count : (rank + 1) * count]
+    return np.linspace(0, 1, count * num_actors)[rank * count : (rank + 1) * count]
 
 
 @contextlib.contextmanager
 def _within_memory() -> Iterator[None]:
+    """Reports an allocation that fails in the block as a mistake in the agent's options."""
     try:
         yield
     except Exception as error:
@@ -278,14 +361,24 @@ def _within_memory() -> Iterator[None]:
 
 
 def open_tables(
-    tables: Sequence[Table], backend: str, seed: int, file: PathLike | None, remote: bool = False
+    tables: Sequence[Table],
+    backend: str,
+    seed: int,
+    file: PathLike | None,
+    *,
+    name: str | None = None,
+    allow_remote: bool = False,
 ) -> Replay:
+    """`make_replay`, with a missing or damaged `file` reported as a UsageError.
+
+    If `file` is a temporary copy, `name` says what to call it in such an error.
+    """
     try:
-        return make_replay(tables, backend, seed=seed, restore=file, allow_remote=remote)
+        return make_replay(tables, backend, seed=seed, restore=file, allow_remote=allow_remote)
     except FileNotFoundError:
-        raise UsageError(f"{file} is missing.") from None
+        raise UsageError(f"{name or file} is missing.") from None
     except ValueError as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(str(error).replace(str(file), name) if name else str(error)) from None
 
 
 def _single_precision(spec: EnvironmentSpec) -> EnvironmentSpec:

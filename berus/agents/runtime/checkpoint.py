@@ -1,55 +1,121 @@
-"""A folder that always holds one whole checkpoint: a state file, and the table that it names."""
+"""Writes the state of a `Saveable` to a folder, which holds one whole checkpoint at every moment.
 
+The folder has a state file, and a file for each replay in the state. Replay files get new names
+each time, and the state file refers to them, so renaming it replaces the whole checkpoint at once.
+"""
+
+import contextlib
+import dataclasses
 import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from berus.errors import UsageError
 from berus.files import Format, PathLike, drafts_of
 from berus.state_files import read_state, write_state
 
-_FORMAT = Format("berus-checkpoint", 1)
 STATE = "state.npz"
-_REPLAY = f"replay-{'[0-9a-f]' * 8}.npz"
+
+_FORMAT = Format("berus-checkpoint", 2)
+_SUFFIX = "[0-9a-f]" * 8
+_REPLAY = f"replay-{_SUFFIX}.npz"
+_VERSION_1_MEMBER = f"team-{_SUFFIX}/[0-9]*"
+_PATTERNS = (STATE, _REPLAY, f"{_VERSION_1_MEMBER}/{STATE}", f"{_VERSION_1_MEMBER}/{_REPLAY}")
+
+
+@dataclasses.dataclass(frozen=True)
+class LiveReplay:
+    """Stands for a replay in a state, so that its tables are written without a copy in memory.
+
+    In the state that `Checkpoint.read` gives, the path of the replay's file takes its place.
+    """
+
+    save: Callable[[Path], None]
+    """Writes the tables to a file, as `Replay.save` does."""
 
 
 class Checkpoint(NamedTuple):
+    """What a checkpoint folder holds."""
+
     state: dict[str, Any]
-    replay: Path | None
-    folder: Path = Path()
+    """The agent's state under "agent", and that of a training run under "training"."""
 
     @classmethod
     def read(cls, directory: PathLike) -> "Checkpoint":
+        """Raises UsageError if the state file is missing or damaged. It opens no replay file."""
         folder = Path(directory).expanduser()
-        try:
-            state = read_state(folder / STATE, _FORMAT)
-        except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(f"{folder / STATE} is missing.") from None
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        name = state.pop("replay")
-        return cls(state, None if name is None else folder / Path(name).name, folder)
+        state = _read(folder)
+        is_version_1 = "replay" in state
+        return cls(_from_version_1(state, folder) if is_version_1 else state)
+
+    @property
+    def agent(self) -> Any:
+        """The state for the agent's `restore`. None if the agent could not be saved."""
+        return self.state["agent"]
+
+    @property
+    def steps(self) -> int:
+        """The environment steps that the training run had taken."""
+        return int(self.state["training"]["counts"].get("steps", 0))
 
 
-class _Tables(Protocol):
-    def save(self, path: PathLike) -> None: ...
+def write_checkpoint(directory: PathLike, state: Mapping[str, Any]) -> None:
+    """Replaces the checkpoint in `directory`, and then deletes the files of earlier ones."""
+    folder = Path(directory).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    current = {folder / STATE}
+
+    def write_replay(leaf: Any) -> str | None:
+        if not isinstance(leaf, LiveReplay):
+            return None
+        path = folder / f"replay-{uuid.uuid4().hex[:8]}.npz"
+        leaf.save(path)
+        current.add(path)
+        return path.name
+
+    write_state(folder / STATE, _FORMAT, state, write_replay)
+    for pattern in (*_PATTERNS, *map(drafts_of, _PATTERNS)):
+        for path in set(folder.glob(pattern)) - current:
+            path.unlink()
+    for subfolder in (*folder.glob(_VERSION_1_MEMBER), *folder.glob(f"team-{_SUFFIX}")):
+        with contextlib.suppress(OSError):  # It stays if a file of the user's is in it.
+            subfolder.rmdir()
 
 
 def checkpoint_files(folder: str) -> list[str]:
-    """The patterns of all that `write_checkpoint` keeps in a folder."""
-    return [f"{folder}/{STATE}", f"{folder}/{_REPLAY}"]
+    """The patterns of all the files of a checkpoint in `folder`, in any version of the format."""
+    return [f"{folder}/{pattern}" for pattern in _PATTERNS]
 
 
-def write_checkpoint(directory: PathLike, state: dict[str, Any], replay: _Tables | None) -> None:
-    """Renaming the state file is the one moment at which the new checkpoint replaces the old."""
-    folder = Path(directory).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    name = None
-    if replay is not None:
-        name = f"replay-{uuid.uuid4().hex[:8]}.npz"
-        replay.save(folder / name)
-    write_state(folder / STATE, _FORMAT, {**state, "replay": name})
-    for pattern in (_REPLAY, drafts_of(_REPLAY), drafts_of(STATE)):
-        for path in folder.glob(pattern):
-            if path.name != name:
-                path.unlink()
+def _read(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(read_state(folder / STATE, _FORMAT))
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{folder / STATE} is missing.") from None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _from_version_1(old: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Version 1 has a key for each kind of agent, and always a "replay" key beside it.
+
+    Each member of a team has a checkpoint of its own there, in a subfolder.
+    """
+    agent = None
+    if "agent" in old:
+        replay = {} if old["replay"] is None else {"replay": folder / Path(old["replay"]).name}
+        agent = {**old["agent"], **replay}
+    elif "actor" in old:
+        agent = {"actor": old["actor"]}
+    elif "team" in old:
+        groups: dict[int, list[Any]] = {}
+        for name, number in sorted(old["team"]["members"].items()):
+            groups.setdefault(number, []).append(name)
+        team = folder / Path(old["team"]["folder"]).name
+        members = [
+            {"agents": names, "state": Checkpoint.read(team / str(number)).agent}
+            for number, names in groups.items()
+        ]
+        agent = {"members": members}
+    return {"agent": agent, **({"training": old["training"]} if "training" in old else {})}

@@ -1,6 +1,6 @@
-"""The two halves of an agent, for a run in which acting and learning are in different processes.
+"""An agent split into a learner worker and actor workers, which run in different processes.
 
-Each half builds the whole definition. Neither knows what carries the messages between them.
+Each worker builds the whole definition. None of them knows what carries the messages between them.
 """
 
 import dataclasses
@@ -14,9 +14,7 @@ from berus.agents.definition import AgentDefinition, Update
 from berus.agents.experience import Queued, Replayed, Rollouts
 from berus.agents.runtime.agent import DefinedAgent
 from berus.agents.runtime.buffers import Buffer, ReplayBuffer, fused_updates
-from berus.agents.runtime.checkpoint import Checkpoint
 from berus.agents.runtime.learner import CompiledLearner, Gradients, Progress
-from berus.agents.runtime.weights import find_weights
 from berus.errors import UsageError
 from berus.replay import Replay, Table, connect
 from berus.specs import EnvironmentSpec
@@ -26,148 +24,192 @@ _NO_TIMEOUT = 1e9
 
 
 class Weights(NamedTuple):
+    """What the learner publishes to the actors after each update."""
+
     version: int
     values: Sequence[Any]
     highest_priority: float
+    """The priority that a new item gets, unless the actor computes one."""
 
 
-class Blueprint(NamedTuple):
+class AgentSpec(NamedTuple):
+    """What every worker of a run builds its agent from."""
+
     kind: type[AgentDefinition]
-    spec: EnvironmentSpec
+    environment_spec: EnvironmentSpec
     config: Mapping[str, Any]
-    environments: int
+    num_environments: int
     """Of each actor."""
 
 
-class _Half(DefinedAgent):
-    def _published(self) -> Sequence[Any]:
+class LearnerClient(NamedTuple):
+    """How an actor worker reaches the learner worker and its replay table."""
+
+    replay_address: str | None
+    """None for an agent that sends gradients, which has no table."""
+    request_weights: Callable[[int], "Future[Weights | None]"]
+    """Asks for weights that are newer than a version. The answer is None if there are none."""
+    send_gradients: Callable[[Gradients], Weights]
+
+
+class _Worker(DefinedAgent):
+    def __init__(self, spec: AgentSpec, seed: int, rank: int = 0, num_actors: int = 1) -> None:
+        kind, environment_spec, config, count = spec
+        # The back end goes unused, since each kind of worker opens its replay in its own way.
+        super().__init__(
+            kind,
+            environment_spec,
+            config,
+            seed,
+            "embedded",
+            count,
+            rank=rank,
+            num_actors=num_actors,
+        )
+
+    def _published_variables(self) -> Sequence[Any]:
         """An actor that computes priorities or gradients needs more than its policy's variables."""
-        groups = find_weights(self.definition).values()
-        variables = {id(variable): variable for group in groups for variable in group}
-        if self.definition.sends_gradients or getattr(self._plan, "priorities", None):
-            return list(variables.values())
-        acting = set(map(id, self._policy.variables()))
-        return [variable for key, variable in variables.items() if key in acting]
+        if self.definition.sends_gradients or getattr(self._experience, "priorities", None):
+            return self._all_variables()
+        return self._acting_variables()
 
 
-class LearningHalf(_Half):
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        seed: int,
-        checkpoint: Checkpoint | None,
-        serve: Callable[[Table], str],
-    ) -> None:
-        """`serve` starts a Reverb server for a table, and gives its address."""
-        self._serve = serve
-        self.address: str | None = None
-        self._draws = 0
-        """The most items that one call of `learn` takes."""
+class LearnerWorker(_Worker):
+    """Learns from a table on a Reverb server, or from the gradients that actors send.
+
+    The table belongs to the server, so it is no part of this worker's state.
+    """
+
+    def __init__(self, spec: AgentSpec, seed: int, start_server: Callable[[Table], str]) -> None:
+        """`start_server` starts a Reverb server for a table, and returns its address."""
+        self._start_server = start_server
+        self.replay_address: str | None = None
+        self._samples_per_call = 0
+        """The most items that one call of `learn` samples."""
         self._version = 0
-        kind, spec, config, count = blueprint
-        super().__init__(kind, spec, config, seed, "embedded", count, checkpoint)
+        super().__init__(spec, seed)
         if self._replay is None and not self.definition.sends_gradients:
             raise _cannot_have_actors(self.definition)
-        self._publish(())
+        self._publish()
 
     def learn(self) -> bool:
-        """Makes one call's worth of updates if the table allows it. It never waits."""
+        """Makes one compiled call's updates if the table allows it, and returns whether it did."""
         assert self._learner is not None
         assert self._buffer is not None
-        if self._replay is None or not self._replay.can_sample(self._draws):
+        if self._replay is None or not self._replay.can_sample(self._samples_per_call):
             return False
-        self._note(self._learner.learn_from(self._buffer))
+        self._after_update(self._learner.learn_from(self._buffer))
         return True
 
-    def apply(self, gradients: Gradients) -> Weights:
+    def apply_gradients(self, gradients: Gradients) -> Weights:
+        """Makes one update with an actor's gradients, and returns the new weights."""
         assert self._learner is not None
-        self._note(self._learner.apply_gradients(gradients))
+        self._after_update(self._learner.apply_gradients(gradients))
         return self.weights
 
-    def take_weights(self, state: Mapping[str, Any]) -> None:
-        self._take_weights(state)
-        self._publish(())
-
-    def adopt(self, steps: int, policy: Mapping[str, Any] | None) -> None:
+    def set_actor_state(self, steps: int, policy_state: Mapping[str, Any] | None) -> None:
         """Takes over what only the actors know, for a checkpoint or a policy file."""
         self.steps = steps
-        if policy is not None:
-            self._policy.restore(policy)
+        if policy_state is not None:
+            self._policy.restore(policy_state)
 
-    def _open_replay(
-        self, tables: Sequence[Table], backend: str, seed: int, checkpoint: Checkpoint | None
-    ) -> Replay:
-        plan = self._plan
-        if not isinstance(plan, Replayed | Queued):
-            raise _cannot_have_actors(self.definition)
-        [table] = tables
-        if isinstance(plan, Queued):
-            self._draws = plan.batch_size
-        else:
-            table, self._draws = _paced(table, plan, self.definition.updates())
-        self.address = self._serve(table)
-        return connect(self.address, timeout=_NO_TIMEOUT)
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {key: part for key, part in super().checkpoint_state().items() if key != "replay"}
 
-    def _note(self, progress: Progress) -> None:
+    save = checkpoint_state
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self._publish()
+
+    def restore_weights(self, state: Mapping[str, Any]) -> None:
+        super().restore_weights(state)
+        self._publish()
+
+    def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
+        if self.replay_address is None:
+            experience = self._experience
+            if not isinstance(experience, Replayed | Queued):
+                raise _cannot_have_actors(self.definition)
+            [table] = tables
+            if isinstance(experience, Queued):
+                self._samples_per_call = experience.batch_size
+            else:
+                updates = self.definition.updates()
+                table, self._samples_per_call = _with_rate_limit(table, experience, updates)
+            self.replay_address = self._start_server(table)
+        return connect(self.replay_address, timeout=_NO_TIMEOUT)
+
+    def _after_update(self, progress: Progress) -> None:
         assert self._learner is not None
         self.metrics = {**progress.metrics, "updates": self._learner.updates_done}
         self._publish(progress.published)
 
-    def _publish(self, values: Sequence[Any]) -> None:
+    def _publish(self, values: Sequence[Any] = ()) -> None:
         self._version += 1
-        values = values or [variable.numpy() for variable in self._published()]
+        values = values or [variable.numpy() for variable in self._published_variables()]
         highest = self._buffer.highest_priority if isinstance(self._buffer, ReplayBuffer) else 1.0
         self.weights = Weights(self._version, values, highest)
 
 
-class Link(NamedTuple):
-    """How an actor reaches the learning half."""
+class ActorWorker(_Worker):
+    """Acts, and either writes to the learner's table or sends it gradients.
 
-    address: str | None
-    ask: Callable[[int], "Future[Weights | None]"]
-    """For weights newer than that version."""
-    send: Callable[[Gradients], Weights]
+    It requests weights every `refresh_steps` steps, and goes on acting until they arrive.
+    """
 
-
-class ActingHalf(_Half):
     def __init__(
-        self, blueprint: Blueprint, seed: int, link: Link, period: int, rank: int, actors: int
+        self,
+        spec: AgentSpec,
+        seed: int,
+        client: LearnerClient,
+        *,
+        refresh_steps: int,
+        rank: int,
+        num_actors: int,
     ) -> None:
-        """Every `period` steps it asks for weights, and it goes on acting until they arrive."""
-        self._link, self._period = link, period
-        kind, spec, config, count = blueprint
-        super().__init__(
-            kind, spec, config, seed, "embedded", count, None, rank=rank, actors=actors
-        )
-        self._variables = self._published()
-        self._asked: Future[Weights | None] | None = None
-        self._version = self._unrefreshed = 0
-        self._take(link.ask(0).result())
+        self._client, self._refresh_steps = client, refresh_steps
+        super().__init__(spec, seed, rank, num_actors)
+        self._variables = self._published_variables()
+        self._request: Future[Weights | None] | None = None
+        self._version = self._steps_since_request = 0
+        self._set_weights(client.request_weights(0).result())
 
     def update(self, wait: bool = False) -> None:
         if self._learner is not None and self._buffer is not None:
             if self._buffer.should_update(self.steps):
-                self._take(self._link.send(self._learner.compute_gradients(self._buffer)))
+                gradients = self._learner.compute_gradients(self._buffer)
+                self._set_weights(self._client.send_gradients(gradients))
             return
-        self._unrefreshed += self._count
-        if self._asked is None and (wait or self._unrefreshed >= self._period):
-            self._asked, self._unrefreshed = self._link.ask(self._version), 0
-        if self._asked is not None and (wait or self._asked.done()):
-            self._take(self._asked.result())
-            self._asked = None
+        self._steps_since_request += self.num_environments
+        if self._request is None and (wait or self._steps_since_request >= self._refresh_steps):
+            self._request = self._client.request_weights(self._version)
+            self._steps_since_request = 0
+        if self._request is not None and (wait or self._request.done()):
+            self._set_weights(self._request.result())
+            self._request = None
 
     def flush(self) -> None:
+        """Delivers the items that the adders have made but not yet sent."""
         assert self._buffer is not None
         self._buffer.flush()
 
-    def _open_replay(self, tables: Sequence[Table], *_: Any) -> Replay:
-        assert self._link.address is not None
-        return connect(self._link.address, timeout=_NO_TIMEOUT)
+    def save_policy_state(self) -> dict[str, Any]:
+        """What the policy keeps from one episode to the next, such as visit counts."""
+        return self._policy.save()
+
+    def restore_policy_state(self, state: Mapping[str, Any]) -> None:
+        """Takes back what `save_policy_state` gave, in this worker or another."""
+        self._policy.restore(state)
+
+    def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
+        assert self._client.replay_address is not None
+        return connect(self._client.replay_address, timeout=_NO_TIMEOUT)
 
     def _make_learner(self, buffer: Buffer, seed: int) -> CompiledLearner | None:
         return super()._make_learner(buffer, seed) if self.definition.sends_gradients else None
 
-    def _take(self, weights: Weights | None) -> None:
+    def _set_weights(self, weights: Weights | None) -> None:
         if weights is None:
             return
         self._version = weights.version
@@ -178,22 +220,26 @@ class ActingHalf(_Half):
             self._buffer.highest_priority = weights.highest_priority
 
 
-def _paced(table: Table, plan: Replayed, updates: Sequence[Update]) -> tuple[Table, int]:
-    """The table with the ratio that the config asks for, and the most that one call draws."""
-    config, apart = plan.config, [(u.batch_size, u.period) for u in updates if u.batch_size]
-    fused = fused_updates(plan)
-    per_update = config.batch_size + sum(size / max(period, fused) for size, period in apart)
-    ratio = per_update * config.updates_per_step * plan.steps_per_item
-    draws = fused * config.batch_size + sum(size for size, _ in apart)
+def _with_rate_limit(
+    table: Table, experience: Replayed, updates: Sequence[Update]
+) -> tuple[Table, int]:
+    """The table with the config's samples per insert, and the most that one call samples."""
+    config, fused = experience.config, fused_updates(experience)
+    own_batches = [(update.batch_size, update.period) for update in updates if update.batch_size]
+    per_update = config.batch_size + sum(size / max(period, fused) for size, period in own_batches)
+    ratio = per_update * config.updates_per_step * experience.steps_per_item
+    per_call = fused * config.batch_size + sum(size for size, _ in own_batches)
     # Room for a few calls and a few dozen items, so that both sides can work at once.
-    slack = max(4 * draws, 64 * ratio)
-    return dataclasses.replace(table, samples_per_insert=ratio, error_buffer=slack), draws
+    error_buffer = max(4 * per_call, 64 * ratio)
+    return dataclasses.replace(table, samples_per_insert=ratio, error_buffer=error_buffer), per_call
 
 
 def _cannot_have_actors(definition: AgentDefinition) -> UsageError:
-    waits = isinstance(definition.experience(), Rollouts)
+    is_on_policy = isinstance(definition.experience(), Rollouts)
     reason = (
-        "learns only from its latest policy" if waits else "has no learner apart from its actor"
+        "learns only from its latest policy"
+        if is_on_policy
+        else "has no learner apart from its actor"
     )
     return UsageError(
         f"{type(definition).__name__} {reason}, so it cannot have --actors. Use --envs N with "

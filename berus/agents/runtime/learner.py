@@ -74,6 +74,7 @@ class CompiledLearner:
         return get_weights(self._own_variables(bool(self._seeds.drawn)))
 
     def restore(self, state: Groups) -> None:
+        self._seeds.drawn.assign(0)  # A state leaves this count out while it is 0.
         set_weights(self._own_variables("random_ops" in state), state)
 
     def learn_from(self, buffer: Buffer) -> Progress:

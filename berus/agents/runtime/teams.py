@@ -34,7 +34,7 @@ def make_team(
         actors: Actors of your own, for some of the agents.
     """
     members, count = dict(actors or {}), checked("num_environments", num_environments, Count)
-    check_can_join(definition_of(definition))
+    check_supports_teams(definition_of(definition))
     groups = group_agents(spec, members, shared_weights)
     seeds = np.random.SeedSequence(checked("seed", seed, Natural)).generate_state(len(groups))
     with contextlib.ExitStack() as on_error:
@@ -64,7 +64,8 @@ def group_agents(
     return groups
 
 
-def check_can_join(kind: type[AgentDefinition]) -> None:
+def check_supports_teams(kind: type[AgentDefinition]) -> None:
+    """Raises UsageError for a definition that cannot play one of several agents."""
     if not kind.supports_teams:
         raise UsageError(
             f"{kind.__name__} acts only in environments with one agent. Try dqn, ppo or random."

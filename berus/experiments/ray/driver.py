@@ -1,230 +1,249 @@
-"""The actors and the evaluator of a distributed run, as the user's process sees them.
+"""The runner of a distributed run, which drives the actors and the evaluator on Ray.
 
-That process alone touches the run's folder. It hands out the steps in short turns, so it always
-knows the totals, and an actor that dies loses only one turn.
+It is in the user's process, the only one that touches the run's folder. It hands out the steps in
+short chunks, so it always knows the totals, and an actor that dies loses only one chunk.
 """
 
 import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.experiments.evaluation import EvaluationPlan, Scores
 from berus.experiments.ray import session
-from berus.experiments.ray.remote_learner import RemoteLearning
-from berus.experiments.ray.workers import Actor, Evaluator, Turn
-from berus.experiments.runner import TURN_SECONDS, Crew, Setup, Stop, dealt
+from berus.experiments.ray.remote_learner import RemoteLearner
+from berus.experiments.ray.workers import Actor, ChunkResult, Evaluator
+from berus.experiments.runner import CHUNK_SECONDS, ExperimentConfig, Runner, ShouldStop, cycled
 from berus.loggers import Counter, Logger
 from berus.payload import Payload, user_modules
 from berus.wrappers.state import save_wrappers
 
-_LIVES = 3
+_MAX_FAILURES = 3
 """An actor or evaluator that dies this often, with no result between, ends the run."""
-_FIRST_QUOTA = 64
+_MIN_STEPS_PER_CHUNK = 64
 
 
 @contextlib.contextmanager
-def ray_crew(
-    setup: Setup,
+def ray_runner(
+    config: ExperimentConfig,
     checkpoint: Checkpoint | None,
     address: str,
-    actors: int,
+    num_actors: int,
     refresh_steps: int,
     say: Callable[[str], None],
-) -> Iterator[Crew]:
-    parcel = Payload(setup, user_modules())
+) -> Iterator[Runner]:
+    """A runner on the Ray cluster at `address`, with the agent as `checkpoint` holds it."""
+    payload = Payload(config, user_modules())
     with (
-        session.session(address, actors + 1),
-        contextlib.closing(RemoteLearning(parcel, setup.agent.replay == "reverb", say)) as learning,
+        session.session(address, num_actors + 1),
+        contextlib.closing(RemoteLearner(payload, config.agent.replay == "reverb", say)) as learner,
     ):
-        learning.start(checkpoint, address != session.PRIVATE or session.has_several_nodes())
+        is_cluster = address != session.PRIVATE or session.has_several_nodes()
+        learner.start(None if checkpoint is None else checkpoint.agent, is_cluster)
         with contextlib.closing(
-            _RayCrew(setup, parcel, learning, actors, refresh_steps, say)
-        ) as crew:
-            yield crew
+            _RayRunner(config, payload, learner, num_actors, refresh_steps, say)
+        ) as runner:
+            yield runner
 
 
 @dataclasses.dataclass
-class _Seat:
-    """The place of one actor, or of the evaluator, whichever process fills it now."""
+class _WorkerSlot:
+    """One actor or the evaluator, across restarts of its process."""
 
     name: str
     process: Any = None
-    lives: int = 0
-    deaths_in_a_row: int = 0
-    quota: int = 0
-    """The steps that it may take in its present turn."""
-    appetite: int = _FIRST_QUOTA
+    starts: int = 0
+    failures_in_a_row: int = 0
+    assigned_steps: int = 0
+    """The most steps that it may take in its present chunk. 0 while it has none."""
+    steps_per_chunk: int = _MIN_STEPS_PER_CHUNK
 
 
-@dataclasses.dataclass
-class _Evaluation:
+class _PendingCall(NamedTuple):
+    slot: _WorkerSlot
+    on_result: Callable[[Any], None]
+    restart: Callable[[], None]
+    """Starts a new process in the slot, if the one that was called dies."""
+
+
+class _Evaluation(NamedTuple):
     plan: Payload
     policy: dict[str, Any]
     record: Callable[[Scores], None]
 
 
-class _RayCrew(Crew):
-    learning: RemoteLearning
+class _RayRunner(Runner):
+    agent: RemoteLearner
 
     def __init__(
         self,
-        setup: Setup,
-        parcel: Payload,
-        learning: RemoteLearning,
-        actors: int,
+        config: ExperimentConfig,
+        payload: Payload,
+        learner: RemoteLearner,
+        num_actors: int,
         refresh_steps: int,
         say: Callable[[str], None],
     ) -> None:
-        self.learning, self.spec = learning, setup.spec
-        self._parcel, self._refresh_steps, self._say = parcel, refresh_steps, say
-        self._seats = [_Seat(f"actor {rank}") for rank in range(actors)]
-        self._idle: list[int] = []
-        self._judge = _Seat("the evaluator")
+        self.agent, self.spec = learner, config.spec
+        self._payload, self._refresh_steps, self._say = payload, refresh_steps, say
+        self._actors = [_WorkerSlot(f"actor {rank}") for rank in range(num_actors)]
+        self._idle_ranks: list[int] = []
+        self._evaluator = _WorkerSlot("the evaluator")
         self._evaluations: list[_Evaluation] = []
         """The one that is being played, and the newest that waits."""
-        self._calls: dict[Any, tuple[_Seat, Callable[[Any], None], Callable[[], None]]] = {}
-        """Each open call's seat, what to do with the answer, and how to fill the seat anew."""
-        self._patience = session.StartTimeout("an actor", say)
-        self._envs = setup.envs
-        with contextlib.closing(setup.world(0)) as environment:
+        self._pending: dict[Any, _PendingCall] = {}
+        self._start_timeout = session.StartTimeout("an actor", say)
+        self._envs = config.envs
+        with contextlib.closing(config.environment(0)) as environment:
             self.restore_wrappers([save_wrappers(environment)])
 
     def save_wrappers(self) -> list[Any]:
         return list(self._wrappers)
 
     def restore_wrappers(self, states: Sequence[Any]) -> None:
-        self._wrappers = dealt(states, len(self._seats) * self._envs)
+        self._wrappers = cycled(states, len(self._actors) * self._envs)
 
-    def begin(self, counter: Counter, logger: Logger, total: int) -> None:
+    def start(self, counter: Counter, logger: Logger, total: int) -> None:
         self._counter, self._logger, self._total = counter, logger, total
-        self.learning.steps = counter.get_counts().get("steps", 0)
-        if self.learning.steps < total:
-            for rank in range(len(self._seats)):
-                self._hire(rank)
+        self.agent.steps = counter.get_counts().get("steps", 0)
+        if self.agent.steps < total:
+            for rank in range(len(self._actors)):
+                self._spawn_actor(rank)
 
-    def advance(self, wanted: int, stop: Stop) -> int:
-        before = self.learning.steps
-        self._hand_out_turns()
-        self._patience.reset() if any(s.quota for s in self._seats) else self._patience.check()
-        self._listen()
-        self._hand_out_turns()
-        if self.learning.steps >= self._total:
-            self.learning.catch_up(stop)
-        return self.learning.steps - before
+    def run_chunk(self, max_steps: int, stop: ShouldStop) -> int:
+        """The actors' chunks run on between calls, so `max_steps` may be exceeded."""
+        before = self.agent.steps
+        self._assign_chunks()
+        if any(slot.assigned_steps for slot in self._actors):
+            self._start_timeout.reset()
+        else:
+            self._start_timeout.check()
+        self._poll()
+        self._assign_chunks()
+        if self.agent.steps >= self._total:
+            self.agent.catch_up(stop)
+        return self.agent.steps - before
 
     def evaluate(
         self,
         plan: EvaluationPlan,
         policy: Callable[[], dict[str, Any]],
         record: Callable[[Scores], None],
-        stop: Stop,
+        stop: ShouldStop,
     ) -> None:
-        """One that comes while another is played takes the place of any that still waits."""
-        busy = bool(self._evaluations)
+        """While the evaluator is busy, only the newest request waits. Older ones are dropped."""
+        is_busy = bool(self._evaluations)
         self._evaluations[1:] = [_Evaluation(Payload(plan, {}), policy(), record)]
-        if not busy:
-            self._play_next()
-        while self.learning.steps >= self._total and self._evaluations and not stop():
-            self._listen()
+        if not is_busy:
+            self._start_evaluation()
+        while self.agent.steps >= self._total and self._evaluations and not stop():
+            self._poll()
 
     def close(self) -> None:
-        for seat in (*self._seats, self._judge):
-            if seat.process is not None:
-                session.kill(seat.process)
+        for slot in (*self._actors, self._evaluator):
+            if slot.process is not None:
+                session.kill(slot.process)
 
-    def _listen(self) -> None:
-        self.learning.check()
-        ray.wait(list(self._calls), timeout=TURN_SECONDS)
-        for call in ray.wait(list(self._calls), num_returns=len(self._calls), timeout=0)[0]:
-            seat, take, refill = self._calls.pop(call)
+    def _poll(self) -> None:
+        """Waits a moment for any pending call, and handles all that have ended."""
+        self.agent.check()
+        ray.wait(list(self._pending), timeout=CHUNK_SECONDS)
+        for call in ray.wait(list(self._pending), num_returns=len(self._pending), timeout=0)[0]:
+            slot, on_result, restart = self._pending.pop(call)
             try:
-                answer = session.result(call)
+                result = session.result(call)
             except Exception as error:
-                self.learning.check(wait=True)  # Its end would be the cause of this one.
+                self.agent.check(wait=True)  # If the learner has failed, that is the real cause.
                 if not isinstance(error, session.Died):
                     raise
-                self._mourn(seat, error)
-                refill()
+                self._on_worker_death(slot, error)
+                restart()
             else:
-                take(answer)
+                on_result(result)
 
-    def _mourn(self, seat: _Seat, death: Exception) -> None:
-        session.kill(seat.process)
-        seat.process, seat.quota = None, 0
-        seat.deaths_in_a_row += 1
-        if seat.deaths_in_a_row >= _LIVES:
+    def _on_worker_death(self, slot: _WorkerSlot, error: Exception) -> None:
+        session.kill(slot.process)
+        slot.process, slot.assigned_steps = None, 0
+        slot.failures_in_a_row += 1
+        if slot.failures_in_a_row >= _MAX_FAILURES:
             raise ConnectionError(
-                f"The process of {seat.name} died {_LIVES} times in a row, so the run ends. "
-                f"Ray says: {death.__cause__}"
+                f"The process of {slot.name} died {_MAX_FAILURES} times in a row, so the run ends. "
+                f"Ray says: {error.__cause__}"
             ) from None
-        self._say(f"The process of {seat.name} died. A new one takes its place.")
+        self._say(f"The process of {slot.name} died. A new one takes its place.")
 
-    def _hire(self, rank: int) -> None:
-        seat = self._seats[rank]
-        seat.process, seat.lives = session.spawn(Actor, num_cpus=1), seat.lives + 1
+    def _spawn_actor(self, rank: int) -> None:
+        slot = self._actors[rank]
+        slot.process, slot.starts = session.spawn(Actor, num_cpus=1), slot.starts + 1
 
         def start(_: None) -> None:
-            call = seat.process.start.remote(
-                self.learning.process,
-                self.learning.address,
-                (self._refresh_steps, rank, len(self._seats)),
-                f"{seat.name} in life {seat.lives} from {self.learning.steps}",
-                (self._wrappers[self._span(rank)], self.learning.policy_state),
+            call = slot.process.start.remote(
+                learner=self.agent.process,
+                replay_address=self.agent.replay_address,
+                refresh_steps=self._refresh_steps,
+                rank=rank,
+                num_actors=len(self._actors),
+                # The actor's seeds are hashes of this text, so rewording it would change them.
+                seed_key=f"{slot.name} in life {slot.starts} from {self.agent.steps}",
+                wrapper_states=self._wrappers[self._environments_of(rank)],
+                policy_state=self.agent.policy_state,
             )
-            self._expect(call, rank, lambda _: self._idle.append(rank))
+            self._track(call, rank, lambda _: self._idle_ranks.append(rank))
 
-        self._expect(seat.process.load.remote(self._parcel), rank, start)
+        self._track(slot.process.load.remote(self._payload), rank, start)
 
-    def _hand_out_turns(self) -> None:
-        steps = self.learning.steps
-        left = self._total - steps - sum(seat.quota for seat in self._seats)
-        while self._idle and left > 0:
-            rank = self._idle.pop(0)
-            seat = self._seats[rank]
-            seat.quota = min(seat.appetite, -(-left // len(self._seats)))
-            left -= seat.quota
-            call = seat.process.take_turn.remote(seat.quota, steps)
-            self._expect(call, rank, functools.partial(self._merge, rank))
+    def _assign_chunks(self) -> None:
+        """Gives each idle actor a chunk, of at most its share of the steps that are left."""
+        steps = self.agent.steps
+        left = self._total - steps - sum(slot.assigned_steps for slot in self._actors)
+        while self._idle_ranks and left > 0:
+            rank = self._idle_ranks.pop(0)
+            slot = self._actors[rank]
+            slot.assigned_steps = min(slot.steps_per_chunk, -(-left // len(self._actors)))
+            left -= slot.assigned_steps
+            call = slot.process.run_chunk.remote(slot.assigned_steps, steps)
+            self._track(call, rank, functools.partial(self._on_chunk_result, rank))
 
-    def _expect(self, call: Any, rank: int, take: Callable[[Any], None]) -> None:
-        self._calls[call] = self._seats[rank], take, lambda: self._hire(rank)
+    def _track(self, call: Any, rank: int, on_result: Callable[[Any], None]) -> None:
+        restart = functools.partial(self._spawn_actor, rank)
+        self._pending[call] = _PendingCall(self._actors[rank], on_result, restart)
 
-    def _merge(self, rank: int, turn: Turn) -> None:
-        seat, counted = self._seats[rank], 0
-        for row in turn.episodes:
+    def _on_chunk_result(self, rank: int, chunk: ChunkResult) -> None:
+        slot, counted = self._actors[rank], 0
+        for row in chunk.episodes:
             totals = self._counter.increment(episodes=1, steps=row["steps"] - counted)
             self._logger.write({**row, **totals, "actor": rank})
             counted = row["steps"]
-        self.learning.steps = self._counter.increment(steps=turn.steps - counted)["steps"]
-        self._wrappers[self._span(rank)] = turn.wrappers
-        if rank == len(self._seats) - 1 or self.learning.policy_state is None:
-            self.learning.policy_state = turn.policy  # On a ladder, the last explores least.
-        seat.quota, seat.deaths_in_a_row = 0, 0
-        seat.appetite = max(_FIRST_QUOTA, 2 * turn.steps)
-        self._idle.append(rank)
+        self.agent.steps = self._counter.increment(steps=chunk.steps - counted)["steps"]
+        self._wrappers[self._environments_of(rank)] = chunk.wrapper_states
+        # Where exploration differs between the actors, the last one explores least.
+        if rank == len(self._actors) - 1 or self.agent.policy_state is None:
+            self.agent.policy_state = chunk.policy_state
+        slot.assigned_steps, slot.failures_in_a_row = 0, 0
+        slot.steps_per_chunk = max(_MIN_STEPS_PER_CHUNK, 2 * chunk.steps)
+        self._idle_ranks.append(rank)
 
-    def _span(self, rank: int) -> slice:
+    def _environments_of(self, rank: int) -> slice:
         return slice(rank * self._envs, (rank + 1) * self._envs)
 
-    def _play_next(self) -> None:
-        seat, evaluation = self._judge, self._evaluations[0]
-        if seat.process is None:
+    def _start_evaluation(self) -> None:
+        slot, evaluation, again = self._evaluator, self._evaluations[0], self._start_evaluation
+        if slot.process is None:
             # It reserves no CPU, or actors that fill the cluster would keep it out.
-            seat.process = session.spawn(Evaluator, num_cpus=0)
-            call = seat.process.load.remote(self._parcel)
-            self._calls[call] = seat, lambda _: self._play_next(), self._play_next
+            slot.process = session.spawn(Evaluator, num_cpus=0)
+            call = slot.process.load.remote(self._payload)
+            self._pending[call] = _PendingCall(slot, lambda _: again(), again)
             return
 
-        def take(scores: Scores) -> None:
-            seat.deaths_in_a_row = 0
+        def on_scores(scores: Scores) -> None:
+            slot.failures_in_a_row = 0
             self._evaluations.pop(0).record(scores)
             if self._evaluations:
-                self._play_next()
+                self._start_evaluation()
 
-        call = seat.process.score.remote(evaluation.plan, evaluation.policy)
-        self._calls[call] = seat, take, self._play_next
+        call = slot.process.score.remote(evaluation.plan, evaluation.policy)
+        self._pending[call] = _PendingCall(slot, on_scores, again)

@@ -7,109 +7,119 @@ from typing import Any
 
 import ray
 
-from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
+from berus.agents.runtime.checkpoint import LiveReplay
 from berus.errors import UsageError
 from berus.experiments.ray import session
-from berus.experiments.ray.workers import PIECE_BYTES, Learner, ReplayServer
-from berus.experiments.runner import TURN_SECONDS, Stop
-from berus.experiments.trainee import Learning
-from berus.files import PathLike, atomic_write
+from berus.experiments.ray.workers import BLOCK_BYTES, Learner, ReplayServer
+from berus.experiments.runner import CHUNK_SECONDS, ShouldStop
+from berus.files import atomic_write
 from berus.loggers.throttle import Throttle
 from berus.payload import Payload
 
 _LEARNER, _SERVER = "learner", "replay server"
-_ANSWER_SECONDS = 5
+_REPLY_SECONDS = 5
 
 
-class RemoteLearning(Learning):
-    def __init__(self, parcel: Payload, has_table: bool, say: Callable[[str], None]) -> None:
+class RemoteLearner:
+    """Starts the learner and the replay server, and is the `Trainable` of a distributed run.
+
+    Attributes:
+        process: The learner's Ray actor.
+        replay_address: Where actors reach the table. None for an agent that sends gradients.
+        metrics: The latest that `check` has received.
+        steps: The steps of all actors. The runner sets it, and the learner saves it.
+        policy_state: Likewise, what one actor's policy keeps from episode to episode.
+    """
+
+    def __init__(self, payload: Payload, has_table: bool, say: Callable[[str], None]) -> None:
         self.steps = 0
         self.policy_state: Mapping[str, Any] | None = None
-        """What one of the actors keeps beyond an episode."""
-        self.address: str | None = None
+        self.replay_address: str | None = None
         gpus = min(1, ray.cluster_resources().get("GPU", 0))
         self.process = session.spawn(Learner, num_cpus=1, num_gpus=gpus)
-        self._loaded = self.process.load.remote(parcel)
+        self._loaded = self.process.load.remote(payload)
         self._server = session.spawn(ReplayServer, num_cpus=0) if has_table else None
         self._say = say
-        self._patience = session.StartTimeout("the learner", say)
-        self._asked: dict[Any, str] = {}
-        self._metrics: dict[str, Any] = {}
-        self._question_is_due = Throttle(TURN_SECONDS)
+        self._start_timeout = session.StartTimeout("the learner", say)
+        self._status_calls: dict[Any, str] = {}
+        self.metrics: dict[str, Any] = {}
+        self._status_throttle = Throttle(CHUNK_SECONDS)
 
-    def start(self, checkpoint: Checkpoint | None, is_cluster: bool) -> None:
-        """Only on a cluster can other hosts reach the table."""
+    def start(self, state: Mapping[str, Any] | None, is_cluster: bool) -> None:
+        """Starts from the agent's `state` in a checkpoint, if one is given.
+
+        Only with `is_cluster` can other hosts reach the table.
+        """
         while not ray.wait([self._loaded], timeout=1)[0]:
-            self._patience.check()
-        self._answer(_LEARNER, self._loaded)
-        state = None if checkpoint is None else checkpoint.state
-        if checkpoint is not None:
-            self.policy_state = checkpoint.state["agent"]["policy"]
-            if checkpoint.replay is not None:
-                self._send_table(checkpoint.replay)
+            self._start_timeout.check()
+        self._result(_LEARNER, self._loaded)
+        if state is not None:
+            self.policy_state, state = state["policy"], dict(state)
+            if (table := state.pop("replay", None)) is not None:
+                self._upload_table(table)
         call = self.process.start.remote(self._server, is_cluster, state)
-        self.address = self._answer(_LEARNER, call)
-        if self.address is not None and is_cluster:
+        self.replay_address = self._result(_LEARNER, call)
+        if self.replay_address is not None and is_cluster:
             self._say(
-                f"The Reverb server at {self.address} is open to other hosts, for the cluster's "
-                "sake, and has no authentication. Keep others out with a firewall."
+                f"The Reverb server at {self.replay_address} is open to other hosts, for the "
+                "cluster's sake, and has no authentication. Keep others out with a firewall."
             )
 
     def check(self, *, wait: bool = False) -> None:
-        """Raises if either has died or failed. Without `wait`, it may take a few calls to know."""
-        if wait or (not self._asked and self._question_is_due.ready()):
-            if self._server is not None:
-                self._asked[self._server.status.remote()] = _SERVER
-            self._asked[self.process.status.remote()] = _LEARNER
-        if self._asked:
-            calls, timeout = list(self._asked), _ANSWER_SECONDS if wait else 0
-            for call in ray.wait(calls, num_returns=len(calls), timeout=timeout)[0]:
-                self._metrics.update(self._answer(self._asked.pop(call), call))
+        """Collects metrics, and raises if the learner or the server has died or failed.
 
-    def catch_up(self, stop: Stop) -> None:
-        """Waits for the updates that the last steps have earned."""
-        while not stop() and not self._answer(_LEARNER, self.process.catch_up.remote()):
+        Without `wait` it does not block, so a failure may show only in a later call.
+        """
+        if wait or (not self._status_calls and self._status_throttle.ready()):
+            if self._server is not None:
+                self._status_calls[self._server.status.remote()] = _SERVER
+            self._status_calls[self.process.status.remote()] = _LEARNER
+        if self._status_calls:
+            calls, timeout = list(self._status_calls), _REPLY_SECONDS if wait else 0
+            for call in ray.wait(calls, num_returns=len(calls), timeout=timeout)[0]:
+                self.metrics.update(self._result(self._status_calls.pop(call), call))
+
+    def catch_up(self, stop: ShouldStop) -> None:
+        """Waits until the learner has made all the updates that the table's rate limit allows."""
+        while not stop() and not self._result(_LEARNER, self.process.catch_up.remote()):
             pass
         self.check(wait=True)
 
-    def metrics(self) -> Mapping[str, Any]:
-        return self._metrics
+    def checkpoint_state(self) -> dict[str, Any]:
+        call = self.process.save.remote(self.steps, self.policy_state)
+        replay = {} if self._server is None else {"replay": LiveReplay(self._download_table)}
+        return {**self._result(_LEARNER, call), **replay}
 
-    def write_checkpoint(self, folder: Path, others: Mapping[str, Any]) -> None:
-        state = self._answer(_LEARNER, self.process.state.remote(self.steps, self.policy_state))
-        write_checkpoint(folder, {**others, "agent": state}, self if self._server else None)
-
-    def take_weights(self, checkpoint: Checkpoint) -> None:
-        self._answer(_LEARNER, self.process.take_weights.remote(checkpoint.state.get("agent", {})))
+    def restore_weights(self, state: Mapping[str, Any]) -> None:
+        self._result(_LEARNER, self.process.restore_weights.remote(state))
 
     def export_policy(self) -> dict[str, Any]:
         call = self.process.export_policy.remote(self.steps, self.policy_state)
-        return dict(self._answer(_LEARNER, call))
-
-    def save(self, path: PathLike) -> None:
-        """Fetches the table into a file."""
-        server: Any = self._server
-        size = self._answer(_SERVER, server.save.remote())
-        with atomic_write(path) as file:
-            for start in range(0, size, PIECE_BYTES):
-                file.write(self._answer(_SERVER, server.piece.remote(start)))
+        return dict(self._result(_LEARNER, call))
 
     def close(self) -> None:
         session.kill(self.process)
         if self._server is not None:
             with contextlib.suppress(ray.exceptions.RayError):
-                ray.get(self._server.close.remote(), timeout=_ANSWER_SECONDS)
+                ray.get(self._server.close.remote(), timeout=_REPLY_SECONDS)
             session.kill(self._server)
 
-    def _send_table(self, path: Path) -> None:
+    def _download_table(self, path: Path) -> None:
+        server: Any = self._server
+        size = self._result(_SERVER, server.save.remote())
+        with atomic_write(path) as file:
+            for start in range(0, size, BLOCK_BYTES):
+                file.write(self._result(_SERVER, server.read_block.remote(start)))
+
+    def _upload_table(self, path: Path) -> None:
         server: Any = self._server
         if not path.is_file() or not path.stat().st_size:
             raise UsageError(f"{path} is missing or empty.")
         with path.open("rb") as file:
-            while piece := file.read(PIECE_BYTES):
-                self._answer(_SERVER, server.receive.remote(piece, str(path)))
+            while block := file.read(BLOCK_BYTES):
+                self._result(_SERVER, server.append_block.remote(block, str(path)))
 
-    def _answer(self, who: str, call: Any) -> Any:
+    def _result(self, who: str, call: Any) -> Any:
         try:
             return session.result(call)
         except session.Died as death:

@@ -33,11 +33,17 @@ class ReverbReplay(Replay):
         self._samplers: dict[str, Sampler] = {}
 
     def size(self, table: str | None = None) -> int:
-        return self._limiter(self._name(table)).size
+        return self.limiter(table).size
 
     def can_insert(self, num_items: int = 1, table: str | None = None) -> bool:
-        room = self._limiter(self._name(table)).room()
+        room = self.limiter(table).room()
         return bool(room >= checked("num_items", num_items, Count))
+
+    def limiter(self, table: str | None = None) -> Limiter:
+        """The table's rate limiter as the server has it, with the counts of inserts and samples."""
+        name = self._name(table)
+        self._flush()
+        return self._connection.limiters()[name]
 
     def save(self, path: PathLike) -> None:
         raise UsageError("Only the replay that started a Reverb server can save its tables.")
@@ -69,7 +75,7 @@ class ReverbReplay(Replay):
     def _sample(self, count: int, table: str, timeout: float) -> Sample | PaddedSample:
         start = time.monotonic()
         while True:
-            limiter = self._limiter(table)
+            limiter = self.limiter(table)
             if self._ready(count, table, limiter) and (sample := self._attempt(count, table)):
                 return sample
             if time.monotonic() - start > timeout:
@@ -85,7 +91,7 @@ class ReverbReplay(Replay):
         )
 
     def _can_sample(self, count: int, table: str) -> bool:
-        return self._ready(count, table, self._limiter(table))
+        return self._ready(count, table, self.limiter(table))
 
     def _ready(self, count: int, table: str, limiter: Limiter) -> bool:
         held = len(self._samplers[table].held) if table in self._samplers else 0
@@ -99,10 +105,6 @@ class ReverbReplay(Replay):
 
     def _item_layout(self, table: str) -> ItemLayout | None:
         return self._connection.layout(table)
-
-    def _limiter(self, table: str) -> Limiter:
-        self._flush()
-        return self._connection.limiters()[table]
 
     def _flush(self) -> None:
         for writer in self._live_writers():

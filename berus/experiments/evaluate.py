@@ -19,7 +19,7 @@ from berus.core import Actor
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import AgentLike, AgentSource
+from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, closing, member_seed
 from berus.experiments.evaluation import (
     DEFAULT_EPISODE_LIMIT,
     check_same_spec,
@@ -28,8 +28,7 @@ from berus.experiments.evaluation import (
     summary,
     total_of,
 )
-from berus.experiments.team_trainee import make_lineup
-from berus.experiments.trainee import closed_after
+from berus.experiments.factories import restored
 from berus.files import PathLike
 from berus.loops import Team
 from berus.machine import share_gpu, silence_tensorflow
@@ -84,72 +83,82 @@ def evaluate(
     recorder = None if record is None else EpisodeRecorder(_new_file(record))
     source = EnvironmentSource.of(environment or _named("environment", run.environment))
 
-    def factory(member: Any, name: str | None) -> AgentSource:
+    def source_of(member: Any, name: str | None) -> AgentSource:
         ours = member is None or member in saved["scored"]
         return AgentSource.of((ours and agent) or _named("agent", name or run.agent, ours))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(globals_seeded(stream_seed(seed, "test", "global")))
-        world = stack.enter_context(held_out(source, seed, "test", saved["wrappers"]))
-        spec = make_environment_spec(world)
+        test_environment = stack.enter_context(held_out(source, seed, "test", saved["wrappers"]))
+        spec = make_environment_spec(test_environment)
         check_same_spec(source.name, spec, saved["trained_on"])
-        lineup = make_lineup(spec, players)
-        others = lineup.players if lineup else {}
-        scored = [name for name in saved["scored"] if name not in others] if lineup else None
+        mapping = PolicyMapping.of(spec, players)
+        others = mapping.players if mapping else {}
+        scored = [name for name in saved["scored"] if name not in others] if mapping else None
         actor_seed = stream_seed(seed, "test", "agent")
-        made = revived(saved, spec, actor_seed, run.config, factory, others, seed_globals=True)
-        played = play(stack.enter_context(made), world, episode_limit, recorder=recorder)
+        actor = stack.enter_context(
+            load_actor(saved, spec, actor_seed, run.config, source_of, others, seed_globals=True)
+        )
+        played = play(actor, test_environment, episode_limit, recorder=recorder)
         outcomes = list(itertools.islice(played, episodes))
     if recorder is not None:
         recorder.close()
     returns = {"returns": [total_of(outcome.reward, scored) for outcome in outcomes]}
-    for name in members_of(saved) if lineup else ():
+    for name in members_of(saved) if mapping else ():
         returns[f"returns/{name}"] = [total_of(outcome.reward[name]) for outcome in outcomes]
     return {**summary(outcomes, episode_limit, scored), **returns, "steps": saved["steps"]}
 
 
 @contextlib.contextmanager
-def revived(
+def load_actor(
     saved: Mapping[str, Any],
     spec: EnvironmentSpec,
     seed: int,
     options: Mapping[str, Any],
-    factory: Callable[[Any, str | None], AgentSource],
+    source_of: Callable[[Any, str | None], AgentSource],
     players: Mapping[Any, AgentSource] | None = None,
     *,
     seed_globals: bool = False,
 ) -> Iterator[Actor]:
-    """The actor of a saved policy. In a team, `players` take the places of some members.
+    """The actor that plays a saved policy, which may be a team's.
 
-    A factory's actor needs its code. `factory` finds that from the member's id and stored name,
-    which are None outside a team. `options` are those of the run's own agent.
+    Args:
+        saved: The content of a policy file.
+        spec: That of the environment to play in.
+        seed: For the actor.
+        options: Those of the run's own agent.
+        source_of: Finds the code that a factory's actor or a user's policy class needs. It gets
+            a team member's id and stored name, or None for both outside a team.
+        players: In a team, what plays some agents in place of their saved policies.
+        seed_globals: Whether to seed the process's global generators before calling a factory.
     """
 
-    def revive(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
+    def load(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
         if policy is not None and policy["kind"] != "actor":
             if needs_user_code(policy):
-                factory(member, name).definition()
+                source_of(member, name).definition()  # Loading the code defines the class.
             return actor_from(policy, seed)
         config = options if member is None or member in saved["scored"] else {}
-        made = factory(member, name).build(own, config, seed, seed if seed_globals else None)
-        return stack.enter_context(closed_after(made, policy and policy["state"]))
+        actor = source_of(member, name).build(own, config, seed, seed if seed_globals else None)
+        return stack.enter_context(closing(restored(actor, policy and policy["state"])))
 
     with contextlib.ExitStack() as stack:
         if saved["kind"] != "team":
-            yield revive(saved, spec, seed, None, None)
+            yield load(saved, spec, seed, None, None)
             return
         team_spec, actors = by_agent(spec), dict[Any, Actor]()
         for name, member in members_of(saved).items():
-            own = team_spec.agents[name], stream_seed(seed, str(name), "agent")
+            own_spec, own_seed = team_spec.agents[name], member_seed(seed, name)
             if players and name in players:
-                player = players[name].build(own[0], {}, own[1])
-                actors[name] = stack.enter_context(closed_after(player))
+                player = players[name].build(own_spec, {}, own_seed)
+                actors[name] = stack.enter_context(closing(player))
             else:
-                actors[name] = revive(member["policy"], *own, name, member["source"])
+                actors[name] = load(member["policy"], own_spec, own_seed, name, member["source"])
         yield Team(team_spec, actors)
 
 
 def _named(part: str, name: str, ours: bool = True) -> str:
+    """A stored name, after checking that it leads to code and is not just a callable's name."""
     if ":" not in name:
         again = f"{part}={name}" if ours else f"players={{AGENT: {name}}}"
         raise UsageError(

@@ -100,12 +100,12 @@ def train(
     checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Positive)
     if not isinstance(init_from, str | os.PathLike | None):
         raise UsageError(f"init_from is {init_from!r}, but it must be the folder of a run.")
-    source, world = AgentSource.of(agent), EnvironmentSource.of(environment)
+    agent_source, environment_source = AgentSource.of(agent), EnvironmentSource.of(environment)
     sets = evaluation_sets(eval_sets) if eval_sets else {}
     request = TrainingRequest(
         folder=path,
-        agent=source,
-        world=world,
+        agent=agent_source,
+        environment=environment_source,
         steps=steps,
         options=dict(config or {}),
         settings={
@@ -126,7 +126,7 @@ def train(
         refresh_steps=checked("refresh_steps", refresh_steps, Count),
         observers=observers,
         progress=progress,
-        spec=checked_spec(world, sets),
+        spec=checked_spec(environment_source, sets),
     )
     stored = stored_record(path, "training")
     plans = Plans.of(request.plan, stored)
@@ -137,43 +137,43 @@ def train(
         return bool(is_unsure) or (checkpointed_steps(path) or 0) < steps
 
     with exit_on_sigterm(), FolderLock(path) as lock, contextlib.ExitStack() as stack:
-        folder = RunFolder(path, "training", lock, source.text)
+        folder = RunFolder(path, "training", lock, agent_source.text)
         plan = folder.choose(plans, force, may_go_on)
-        request, training = request.following(plan), None
+        request, loop = request.with_stored_sets(plan), None
         if plan.resumes:
-            with _unless_damaged(path, force):
+            with _resuming(path, force):
                 checkpoint = Checkpoint.read(path / CHECKPOINT)
-                training = stack.enter_context(request.training(plan, checkpoint))
-        if training is not None:
+                loop = stack.enter_context(request.training_loop(plan, checkpoint))
+        if loop is not None:
             if stored and request.init_from not in (None, stored.init_from):
                 message = f"{path} already holds a run, so --init-from {init_from} has no effect."
                 warnings.warn(message, stacklevel=2)
             folder.resume(plan)
         else:
-            training = stack.enter_context(request.training(plan, None))
+            loop = stack.enter_context(request.training_loop(plan, None))
             if init_from is not None:
-                training.start_from(Checkpoint.read(Path(init_from).expanduser() / CHECKPOINT))
+                loop.start_from(Checkpoint.read(Path(init_from).expanduser() / CHECKPOINT))
             folder.start(plan)
-            training.write_checkpoint()
-        return training.run(steps, checkpoint_seconds, folder.adopt_edits)
+            loop.write_checkpoint()
+        return loop.run(steps, checkpoint_seconds, folder.adopt_edits)
 
 
 def checkpointed_steps(folder: Path) -> int | None:
     """The step from which the run in `folder` can go on, if it can."""
     with contextlib.suppress(UsageError, OSError, KeyError):
-        state = Checkpoint.read(folder / CHECKPOINT).state
-        if state.keys() & {"agent", "actor", "team"}:
-            return int(state["training"]["counts"].get("steps", 0))
+        checkpoint = Checkpoint.read(folder / CHECKPOINT)
+        if checkpoint.agent is not None:
+            return checkpoint.steps
     return None
 
 
 @contextlib.contextmanager
-def _unless_damaged(folder: Path, force: bool) -> Iterator[None]:
-    """With `force`, a run that cannot be resumed raises nothing."""
+def _resuming(folder: Path, force: bool) -> Iterator[None]:
+    """Explains an error in resuming. With `force` it drops the error, and the run starts again."""
     try:
         yield
     except UsageError as error:
         if not force:
             raise UsageError(
-                f"Cannot resume {folder}: {error}\nNothing there was changed. Mend that, {FORCE}."
+                f"Cannot resume {folder}: {error}\nNothing there was changed. Fix that, {FORCE}."
             ) from None

@@ -1,4 +1,4 @@
-"""The two halves of an agent, joined by plain calls and a real Reverb server."""
+"""Actor workers and a learner worker, joined by plain calls and a real Reverb server."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import berus
-from berus.agents.runtime.distributed import ActingHalf, Blueprint, LearningHalf, Link
+from berus.agents.runtime.distributed import ActorWorker, AgentSpec, LearnerClient, LearnerWorker
 from berus.agents.runtime.registry import load_definition
 from berus.loggers import NoOpLogger
 from berus.replay import Table, connect, make_replay
@@ -28,24 +28,26 @@ class Run:
     def __init__(self, stack, name, config):
         self._stack = stack
         spec = berus.make_environment_spec(berus.environments.load(TASK))
-        self._blueprint = Blueprint(load_definition(name), spec, config, 1)
-        self.learner = LearningHalf(self._blueprint, 0, None, self._serve)
+        self._spec = AgentSpec(load_definition(name), spec, config, 1)
+        self.learner = LearnerWorker(self._spec, 0, self._start_server)
 
     def actor(self, seed=1, *, ask=None, send=None, rank=0, actors=1):
         learner = self.learner
-        link = Link(
-            learner.address, ask or (lambda _: answered(learner.weights)), send or learner.apply
+        client = LearnerClient(
+            learner.replay_address,
+            ask or (lambda _: answered(learner.weights)),
+            send or learner.apply_gradients,
         )
-        actor = ActingHalf(self._blueprint, seed, link, 5, rank, actors)
+        actor = ActorWorker(self._spec, seed, client, refresh_steps=5, rank=rank, num_actors=actors)
         loop = berus.EnvironmentLoop(
             berus.environments.load(TASK, seed), actor, logger=NoOpLogger()
         )
         return actor, loop
 
     def counts(self):
-        return self.replay._limiter("priority_table")
+        return self.replay.limiter()
 
-    def _serve(self, table):
+    def _start_server(self, table):
         pytest.importorskip("reverb")
         self.replay = self._stack.enter_context(make_replay(table, "reverb"))
         return self.replay.server_address
@@ -57,8 +59,8 @@ def run():
         yield lambda name, **config: Run(stack, name, config)
 
 
-def values(half):
-    return np.concatenate([variable.numpy().ravel() for variable in half._published()])
+def values(worker):
+    return np.concatenate([variable.numpy().ravel() for variable in worker._published_variables()])
 
 
 def test_an_actor_that_outruns_the_learner_is_held_back(run):
@@ -97,7 +99,7 @@ def test_an_actor_goes_on_until_its_weights_arrive(run):
     np.testing.assert_array_equal(values(actor), values(run.learner))
 
 
-def test_draws_for_an_update_of_its_own_count_in_the_ratio(run):
+def test_samples_for_an_update_of_its_own_count_in_the_ratio(run):
     run = run("bayesian_dqn", **SMALL, posterior_batch_size=400, posterior_period=100)
     actor, loop = run.actor()
     loop.run(num_steps=100)
@@ -108,16 +110,42 @@ def test_draws_for_an_update_of_its_own_count_in_the_ratio(run):
     assert run.counts().samples > 4 * run.learner.metrics["updates"] >= 400
 
 
-def test_an_actor_rates_its_sequences_with_the_learners_weights(run):
+def test_an_actor_computes_priorities_with_the_learners_weights(run):
     sizes = {"burn_in": 0, "sequence_length": 4, "sequence_period": 4, "lstm_size": 4}
     run = run("r2d2", **SMALL | sizes | {"min_replay_size": 4})
-    actor, loop = run.actor(rank=1, actors=3)
-    assert actor.definition._places == [0.5]
+    _, loop = run.actor(rank=1, actors=3)
     loop.run(num_steps=40)
     info, batch = run.learner._replay.sample(8)
     batch = berus.types.MaskedStep(*batch)
-    expected = run.learner.definition._loss(batch, None).priorities
+    expected = run.learner.definition.objectives()[0].loss(batch, None).priorities
     np.testing.assert_allclose(info.priority, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("rank", "place"), [(0, 0), (1, 0.5), (2, 1)])
+def test_an_actors_place_follows_from_its_rank(rank, place):
+    contexts = []
+
+    class Recording(berus.agents.Random):
+        def make_policy(self, context):
+            contexts.append(context)
+            return super().make_policy(context)
+
+    spec = AgentSpec(Recording, berus.make_environment_spec(berus.environments.load(TASK)), {}, 1)
+    client = LearnerClient(None, lambda _: answered(None), None)
+    ActorWorker(spec, 0, client, refresh_steps=5, rank=rank, num_actors=3)
+    assert [context.place.tolist() for context in contexts] == [[place]]
+
+
+def test_a_restored_learner_publishes_its_weights_and_keeps_its_server(run):
+    first, second = run("dqn", **SMALL), run("dqn", **SMALL)
+    actor, loop = first.actor()
+    loop.run(num_steps=30)
+    actor.flush()
+    assert first.learner.learn()
+    server = second.replay
+    second.learner.restore(first.learner.save())
+    assert second.replay is server
+    np.testing.assert_array_equal(values(second.actor()[0]), values(first.learner))
 
 
 def test_a3c_workers_do_not_wait_for_each_other_and_share_the_optimiser(run):
@@ -128,7 +156,7 @@ def test_a3c_workers_do_not_wait_for_each_other_and_share_the_optimiser(run):
         sent.append(gradients)
         arrived.set()
         released.wait(120)
-        return learner.apply(gradients)
+        return learner.apply_gradients(gradients)
 
     (slow, slow_loop), (_, quick_loop) = run.actor(1, send=held_up), run.actor(2)
     first = values(learner)

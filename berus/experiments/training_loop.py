@@ -1,4 +1,4 @@
-"""The course of a training run: acting, logging, evaluating and saving, each when it is due."""
+"""The outer loop of a training run, which decides when to log, evaluate and write a checkpoint."""
 
 import contextlib
 import functools
@@ -8,15 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
 from berus.agents.runtime.saved_policy import LAST_POLICY, read_policy, write_policy
 from berus.errors import UsageError
+from berus.experiments.agents import is_saveable
 from berus.experiments.evaluation import describe_spec
+from berus.experiments.evaluation_history import EvaluationHistory
 from berus.experiments.logs import TrainingLogs
 from berus.experiments.progress import TrainingProgress
 from berus.experiments.run_folder import CHECKPOINT
-from berus.experiments.runner import Crew
-from berus.experiments.scoreboard import Scoreboard
+from berus.experiments.runner import Runner, ShouldStop
 from berus.finite import NotFinite
 from berus.loggers import Counter
 from berus.signals import DeferredSignals
@@ -24,14 +25,21 @@ from berus.signals import DeferredSignals
 _LOG_EVERY = 1000
 
 
-class Training:
+class TrainingLoop:
+    """Has a runner take the steps, and keeps the run's folder up to date."""
+
     def __init__(
-        self, folder: Path, title: str, crew: Crew, scores: Scoreboard, display: TrainingProgress
+        self,
+        folder: Path,
+        title: str,
+        runner: Runner,
+        evaluations: EvaluationHistory,
+        display: TrainingProgress,
     ) -> None:
         self._folder = folder
         self._title = title
-        self._crew = crew
-        self._scores = scores
+        self._runner = runner
+        self._evaluations = evaluations
         self._display = display
         self._counter = Counter()
         self._saved_steps = 0
@@ -42,38 +50,45 @@ class Training:
         return int(self._counter.get_counts().get("steps", 0))
 
     def resume(self, checkpoint: Checkpoint) -> None:
+        """Takes up the counts, normalisers and scores. The runner has restored the agent."""
         state = checkpoint.state["training"]
         self._counter.increment(**state["counts"])
         self._saved_steps = self.steps
-        self._crew.restore_wrappers(state["wrappers"])
-        self._scores.restore(state, self.steps)
+        self._runner.restore_wrappers(state["wrappers"])
+        self._evaluations.restore(state, self.steps)
         self._display.note(f"Resuming from step {self.steps:,}.")
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Takes another run's weights, and the normalisers that they were trained with."""
-        self._crew.learning.take_weights(checkpoint)
+        self._runner.agent.restore_weights(checkpoint.agent or {})
         wrappers = checkpoint.state.get("training", {}).get("wrappers", [[]])[0]
         if wrappers:
-            self._crew.restore_wrappers([wrappers])
+            self._runner.restore_wrappers([wrappers])
 
     def write_checkpoint(self) -> None:
-        state = {
+        """Writes the checkpoint, and the policy of that step."""
+        agent = self._runner.agent
+        training = {
             "counts": self._counter.get_counts(),
-            "wrappers": self._crew.save_wrappers(),
-            **self._scores.save(self.steps),
+            "wrappers": self._runner.save_wrappers(),
+            **self._evaluations.save(self.steps),
         }
-        self._crew.learning.write_checkpoint(self._folder / CHECKPOINT, {"training": state})
+        state = agent.checkpoint_state() if is_saveable(agent) else None
+        write_checkpoint(self._folder / CHECKPOINT, {"agent": state, "training": training})
         self._saved_steps = self.steps
         self._write_policy()
 
     def run(
         self, total: int, checkpoint_seconds: float, before_saving: Callable[[int], None]
     ) -> dict[str, Any]:
-        """`before_saving` gets the step of the last checkpoint, when later ones are saved."""
+        """Trains until there are `total` steps, and returns what `berus.train` does.
+
+        `before_saving` is called with the step of the last checkpoint, before a later one is saved.
+        """
         self._before_saving = before_saving
-        logs = TrainingLogs(self._folder, self.steps, self._crew.learning.scored)
+        logs = TrainingLogs(self._folder, self.steps, self._runner.scored)
         with contextlib.closing(logs), DeferredSignals() as signals:
-            self._crew.begin(self._counter, logs, total)
+            self._runner.start(self._counter, logs, total)
             try:
                 if self.steps < total:
                     self._display.start(self.steps, total)
@@ -82,35 +97,35 @@ class Training:
             except Exception as error:
                 if isinstance(error, NotFinite) and not error.names_step:
                     error.args = (f"After step {self.steps:,}, {error}",)
-                self._rescue(logs)
+                self._save_after_error(logs)
                 raise
             return {
                 "steps": self.steps,
                 "episodes": self._counter.get_counts().get("episodes", 0),
                 "recent_return": logs.recent_return,
-                "evaluation": self._scores.latest(self.steps),
-                "best": self._scores.best,
+                "evaluation": self._evaluations.latest(self.steps),
+                "best": self._evaluations.best,
             }
 
     def _train(
         self, logs: TrainingLogs, total: int, period: float, signals: DeferredSignals
     ) -> None:
-        every, steps, stop = self._scores.period, self.steps, signals.pending
+        every, steps, stop = self._evaluations.period, self.steps, signals.pending
         saved_at, start, logged_steps, busy = time.monotonic(), steps, steps, 0.0
         while steps < total:
             log_at, evaluate_at = (
                 min(total, (steps // n + 1) * n) for n in (_LOG_EVERY, every or total)
             )
             began = time.perf_counter()
-            steps += self._crew.advance(min(log_at, evaluate_at) - steps, stop)
+            steps += self._runner.run_chunk(min(log_at, evaluate_at) - steps, stop)
             busy += time.perf_counter() - began
             self._display.advance(steps, logs.recent_return)
             if steps >= log_at:
                 rate = (steps - logged_steps) / busy
-                logs.write_progress(steps, rate, self._crew.learning.metrics())
+                logs.write_progress(steps, rate, self._runner.agent.metrics)
                 logged_steps, busy = steps, 0.0
-            is_due = every and steps >= evaluate_at
-            if is_due and (steps >= total or self._scores.can_afford(steps - start)):
+            should_evaluate = every and steps >= evaluate_at
+            if should_evaluate and (steps >= total or self._evaluations.can_afford(steps - start)):
                 self._evaluate(logs, stop)
             if (stopping := stop()) or steps >= total or time.monotonic() - saved_at >= period:
                 self._save(logs)
@@ -118,19 +133,19 @@ class Training:
             if stopping:
                 signals.deliver()
 
-    def _finish(self, logs: TrainingLogs, stop: Callable[[], bool]) -> None:
-        """Makes up for what an interruption or a change of the evaluation has left undone."""
-        if self._scores.period and not self._scores.is_current(self.steps, logs):
+    def _finish(self, logs: TrainingLogs, stop: ShouldStop) -> None:
+        """Writes any evaluation or policy that is missing, after an interruption or a new set."""
+        if self._evaluations.period and not self._evaluations.is_current(self.steps, logs):
             self._evaluate(logs, stop)
             self._save(logs)
             return
-        self._scores.drop_stale(self._crew, logs, stop)
+        self._evaluations.drop_stale(self._runner, logs, stop)
         if self._steps_of_last_policy() != self.steps:
             self._write_policy()
 
-    def _rescue(self, logs: TrainingLogs) -> None:
-        """Saves after an error, unless that may have harmed the agent."""
-        if self._crew.is_sound and self.steps > self._saved_steps:
+    def _save_after_error(self, logs: TrainingLogs) -> None:
+        """Keeps the steps since the last checkpoint, unless the error may have harmed the agent."""
+        if self._runner.is_agent_intact and self.steps > self._saved_steps:
             try:
                 self._save(logs)
             except Exception as error:
@@ -143,11 +158,13 @@ class Training:
         self.write_checkpoint()
         logs.plot(self._title, self.steps)
 
-    def _evaluate(self, logs: TrainingLogs, stop: Callable[[], bool]) -> None:
-        self._scores.evaluate(self._crew, self.steps, functools.cache(self._policy), logs, stop)
+    def _evaluate(self, logs: TrainingLogs, stop: ShouldStop) -> None:
+        self._evaluations.evaluate(
+            self._runner, self.steps, functools.cache(self._policy), logs, stop
+        )
 
     def _write_policy(self) -> None:
-        if self._crew.learning.saveable and self.steps:
+        if is_saveable(self._runner.agent) and self.steps:
             write_policy(self._folder / LAST_POLICY, self._policy())
 
     def _steps_of_last_policy(self) -> int | None:
@@ -156,9 +173,11 @@ class Training:
         return None
 
     def _policy(self) -> dict[str, Any]:
+        policy = self._runner.agent.export_policy()
+        assert policy is not None
         return {
-            **self._crew.learning.export_policy(),
+            **policy,
             "steps": self.steps,
-            "trained_on": describe_spec(self._crew.spec),
-            "wrappers": self._crew.save_wrappers()[0],
+            "trained_on": describe_spec(self._runner.spec),
+            "wrappers": self._runner.save_wrappers()[0],
         }

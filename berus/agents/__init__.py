@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from berus.agents import exploration, parts, sequences
     from berus.agents.a2c import A2C, A2CConfig
     from berus.agents.a3c import A3C, A3CConfig
+    from berus.agents.actor_critic import ActorCritic, ActorCriticConfig
     from berus.agents.actor_critic_rnn import ActorCriticRNN, ActorCriticRNNConfig
     from berus.agents.agent57 import Agent57, Agent57Config
     from berus.agents.bayesian_dqn import BayesianDQN, BayesianDQNConfig
@@ -69,6 +70,8 @@ __all__ = [
     "UNREAL",
     "A2CConfig",
     "A3CConfig",
+    "ActorCritic",
+    "ActorCriticConfig",
     "ActorCriticRNN",
     "ActorCriticRNNConfig",
     "Agent",
@@ -146,6 +149,8 @@ __getattr__ = lazy_exports(
         **_MODULES,
         **{f"{name}Config": module for name, module in _MODULES.items()},
         **{name: f"{__name__}.{name}" for name in ("exploration", "parts", "sequences")},
+        "ActorCritic": "berus.agents.actor_critic",
+        "ActorCriticConfig": "berus.agents.actor_critic",
         "TracedPolicy": "berus.agents.traced_policy",
         "epsilon_greedy": "berus.agents.exploration",
     },

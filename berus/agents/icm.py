@@ -1,4 +1,12 @@
-"""PPO with the intrinsic curiosity module."""
+"""The intrinsic curiosity module (Pathak et al. 2017), on PPO.
+
+The intrinsic reward is the error of a forward model that predicts the next observation's features.
+Those features are trained by an inverse model, so they leave out what the agent cannot influence.
+`parts.ForwardError` computes the reward and trains both models.
+
+The paper's learner is A3C. Here the bonus is divided by the standard deviation of its discounted
+sum, and by default it has a value head of its own.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,9 +20,11 @@ __all__ = ["ICM", "BonusConfig", "ICMConfig"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BonusConfig(PPOConfig):
+    """The options of `PPO` with an exploration bonus."""
+
     entropy_cost: NonNegative = 0.001
     bonus_weight: NonNegative = 1.0
-    """Share of the bonus in the advantage."""
+    """Weight of the intrinsic advantage, which is the bonus's."""
     bonus_discount: Fraction = 0.99
     """Gamma of the bonus."""
     feature_size: Count = 64
@@ -23,6 +33,8 @@ class BonusConfig(PPOConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ICMConfig(BonusConfig):
+    """The options of `ICM`."""
+
     bonus_head: bool = True
     """The bonus has a value head of its own. Otherwise it is added to the reward."""
 

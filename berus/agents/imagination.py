@@ -1,4 +1,11 @@
-"""rnd with updates on imagined rollouts."""
+"""`RND` that also learns from rollouts in a model of the environment.
+
+A latent recurrent model of observation, reward and termination is learned from replay. After each
+real update, the policy plays short rollouts in that model from the update's real states, and makes
+one policy-gradient update on them. `parts.ImaginedRollouts` does both.
+
+It follows no one paper. Learning from a model's steps is Dyna (Sutton 1991).
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,6 +19,8 @@ __all__ = ["Imagination", "ImaginationConfig"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImaginationConfig(RNDConfig):
+    """The options of `Imagination`."""
+
     horizon: Count = 5
     """Steps of an imagined rollout."""
     imagined_rollouts: Count = 32

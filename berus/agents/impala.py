@@ -1,26 +1,37 @@
-"""An actor-critic that learns from a queue, and corrects for the actors' lag."""
+"""IMPALA, the importance-weighted actor-learner architecture (Espeholt et al. 2018).
+
+Actors put sequences of steps into a queue, with the parameters of the policy that acted. The
+learner takes a batch of them for each update. By then its policy has moved on from the actors',
+and V-trace corrects for that with truncated importance weights.
+
+It departs from the paper in these ways. There is one learner, which uses Adam. Rewards are not
+clipped. A sequence stays within one episode, and is padded where the episode ends early. The
+network, acting and the optimiser come from `ActorCritic`.
+"""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
 
 import tensorflow as tf
+import tree
 
 from berus import losses
-from berus.agents.actor_critic import ActorCritic, ActorCriticConfig, Stream
-from berus.agents.definition import Tensor
+from berus.agents.actor_critic import ActorCritic, ActorCriticConfig
+from berus.agents.definition import Loss, Tensor
 from berus.agents.experience import Queued, Rollout, masked_sequences
 from berus.agents.exploration import legal_actions
-from berus.agents.sequences import as_rollout
+from berus.agents.sequences import as_rollout, continues
 from berus.config import Count, Fraction, LSTMSize, Positive
 from berus.errors import UsageError
-from berus.losses import Distribution
-from berus.types import NestedTensor
+from berus.types import MaskedStep, NestedTensor
 
 __all__ = ["IMPALA", "IMPALAConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class IMPALAConfig(ActorCriticConfig):
+    """The options of `IMPALA`."""
+
     lstm_size: LSTMSize = 64
     trace_decay: Fraction = 1.0
     learning_rate: Positive = 3e-3
@@ -32,7 +43,7 @@ class IMPALAConfig(ActorCriticConfig):
     queue_capacity: Count = 32
     """Sequences that may wait for the learner."""
     max_ratio: Positive = 1.0
-    """The most that an importance ratio may weigh an error."""
+    """V-trace's rho-bar, at which the importance weight of a TD error is truncated."""
 
 
 class IMPALA(ActorCritic):
@@ -40,7 +51,12 @@ class IMPALA(ActorCritic):
 
     Config = IMPALAConfig
 
+    def policy_extras(self, parameters: Tensor) -> Mapping[str, Tensor]:
+        """The behaviour policy's parameters, such as its logits, for the importance weights."""
+        return {"behaviour": parameters}
+
     def experience(self) -> Queued:
+        """Sequences of T steps and one more observation, which the next sequence starts from."""
         if self.parts:
             raise UsageError("Parts need whole rollouts. Attach them to a2c or ppo, not to impala.")
         config, steps = self.config, self.config.rollout_length
@@ -50,14 +66,35 @@ class IMPALA(ActorCritic):
             capacity=config.queue_capacity,
         )
 
-    def prepare(self, batch: Any, seed: Tensor) -> NestedTensor:
-        return super().prepare(as_rollout(batch), seed)
+    def prepare(self, batch: MaskedStep, seed: Tensor) -> NestedTensor:
+        """From sequences, [B, T + 1, ...], to a stack of one `Rollout`, [1, T, B, ...]."""
+        return tree.map_structure(lambda x: x[None], as_rollout(batch))
 
-    def _more_extras(self, parameters: Tensor) -> dict[str, Tensor]:
-        return {"behaviour": parameters}
+    def loss(self, batch: Rollout) -> Loss:
+        """The actor-critic loss, with V-trace's value targets and advantages.
 
-    def _returns(self, stream: Stream, rollout: Rollout, policy: Distribution) -> Any:
-        extras, legal = rollout.extras, legal_actions(rollout.observation)
-        behaviour = self.network.policy.distribution(extras["behaviour"], legal)
-        ratio = tf.exp(policy.log_prob(extras["sample"]) - behaviour.log_prob(extras["sample"]))
-        return losses.vtrace(*stream, ratio, self.config.trace_decay, self.config.max_ratio)
+        With `rho = min(max_ratio, pi / mu)` and `c = lambda * min(1, pi / mu)`, the target is
+        `v[t] = V[t] + rho[t] * delta[t] + gamma * c[t] * (v[t + 1] - V[t + 1])`, where `delta` is
+        the TD error. At the default lambda of 1, the advantage is
+        `rho[t] * (r[t] + gamma * v[t + 1] - V[t])`.
+        """
+        config, sample = self.config, batch.extras["sample"]
+        outputs = self.unroll(batch)
+        _, next_values = self.bootstrap(batch, outputs)
+        behaviour = self.network.policy.distribution(
+            batch.extras["behaviour"], legal_actions(batch.observation)
+        )
+        log_prob = outputs.policy.log_prob(sample)  # [T, B]
+        targets, advantages = losses.vtrace(  # [T, B] each, as are the arguments
+            v_tm1=outputs.values[..., 0],
+            r_t=batch.reward,
+            discount_t=config.discount * batch.discount,
+            v_t=next_values[..., 0],
+            continues_t=continues(batch),
+            ratio_tm1=tf.exp(log_prob - behaviour.log_prob(sample)),  # pi / mu
+            lambda_=config.trace_decay,
+            max_ratio=config.max_ratio,
+        )
+        policy_loss = losses.policy_gradient(log_prob, config.reward_weight * advantages)
+        targets = targets[..., None]  # [T, B, 1], like the values
+        return self.add_value_and_entropy_terms(policy_loss, outputs, targets, batch.mask)

@@ -1,4 +1,8 @@
-"""rnd with UNREAL's auxiliary tasks."""
+"""RANDAL (Hare 2019): random network distillation with UNREAL's auxiliary tasks.
+
+It is `RND` with pixel control, reward prediction and value replay, all on one shared torso. Its
+replay holds the environment's rewards only. It departs from the papers as `RND` and `UNREAL` do.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,6 +16,8 @@ __all__ = ["RANDAL", "RANDALConfig"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RANDALConfig(AuxiliaryTasksConfig, RNDConfig):
+    """The options of `RANDAL`."""
+
     shared_torso: bool = True
 
 

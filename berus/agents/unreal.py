@@ -1,4 +1,13 @@
-"""An actor-critic with three auxiliary tasks."""
+"""UNREAL (Jaderberg et al. 2017): an actor-critic with three auxiliary tasks.
+
+Pixel control, reward prediction and value replay train the agent's torso on replayed steps, beside
+`A2C`'s loss on the latest rollout. They are in `berus.agents.parts.auxiliary`.
+
+It departs from the paper in these ways. It is synchronous, and feed-forward by default. Pixel
+control has a dense head. The network is not given the last action and reward, which
+`ObservationActionRewardWrapper` adds. Each loss is a mean where the paper's are sums, and the
+default weights allow for that.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,8 +21,10 @@ __all__ = ["UNREAL", "AuxiliaryTasksConfig", "UNREALConfig"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AuxiliaryTasksConfig:
+    """The options of the three auxiliary tasks."""
+
     pixel_control_weight: NonNegative = 1.0
-    """Weight of learning to change each part of the observation."""
+    """Weight of pixel control: learning to change each cell of the observation."""
     reward_prediction_weight: NonNegative = 0.05
     """Weight of predicting the next reward's sign."""
     value_replay_weight: NonNegative = 0.5
@@ -24,6 +35,7 @@ class AuxiliaryTasksConfig:
     """Steps in a replayed sequence."""
 
     def tasks(self) -> Sequence[Part]:
+        """New parts for the three tasks, with these options."""
         sequences = {"length": self.replay_length, "capacity": self.replay_capacity}
         return [
             PixelControl(weight=self.pixel_control_weight, **sequences),
@@ -34,6 +46,8 @@ class AuxiliaryTasksConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UNREALConfig(AuxiliaryTasksConfig, A2CConfig):
+    """The options of `UNREAL`."""
+
     rollout_length: Count = 20
 
 

@@ -12,25 +12,29 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution(Protocol):
-    """A batch of them, [...]. A sample is [..., D], and its D entries are independent."""
+    """A batch of distributions, of shape [...]. A sample, [..., D], has D independent entries."""
 
     def sample(self, noise: Any) -> Tensor:
-        """`noise` has the methods `uniform(shape)` and `normal(shape)`."""
+        """One sample of each. `noise` has the methods `uniform(shape)` and `normal(shape)`."""
 
-    def mode(self) -> Tensor: ...
+    def mode(self) -> Tensor:
+        """The likeliest sample of each, [..., D]."""
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        """[...]: that of the whole sample, so that no ratio is taken entry by entry."""
+        """The joint log probability, [...], so that a ratio is that of the whole action."""
 
-    def entropy(self) -> Tensor: ...
+    def entropy(self) -> Tensor:
+        """The joint entropy, [...]."""
 
 
 class Categorical(NamedTuple):
+    """A `Distribution` of D independent choices, each among A."""
+
     logits: Tensor
     """[..., D, A]"""
 
     def sample(self, noise: Any) -> Tensor:
-        # The largest logit under Gumbel noise is a draw from the softmax.
+        # The Gumbel-max trick: the largest logit under Gumbel noise is a sample of the softmax.
         gumbel = tf.math.log(-tf.math.log(noise.uniform(self.logits.shape) + 1e-20))
         return tf.argmax(self.logits - gumbel, axis=-1, output_type=tf.int32)
 
@@ -46,22 +50,25 @@ class Categorical(NamedTuple):
 
 
 class Gaussian(NamedTuple):
+    """A normal `Distribution` with a diagonal covariance."""
+
     mean: Tensor
     """[..., D]"""
-    log_deviation: Tensor
+    log_std: Tensor
+    """[..., D]: the log of the standard deviation."""
 
     def sample(self, noise: Any) -> Tensor:
-        return self.mean + tf.exp(self.log_deviation) * noise.normal(self.mean.shape)
+        return self.mean + tf.exp(self.log_std) * noise.normal(self.mean.shape)
 
     def mode(self) -> Tensor:
         return self.mean
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        z = (sample - self.mean) * tf.exp(-self.log_deviation)
-        return -tf.reduce_sum(0.5 * tf.square(z) + self.log_deviation + _LOG_ROOT_TWO_PI, axis=-1)
+        z = (sample - self.mean) * tf.exp(-self.log_std)
+        return -tf.reduce_sum(0.5 * tf.square(z) + self.log_std + _LOG_ROOT_TWO_PI, axis=-1)
 
     def entropy(self) -> Tensor:
-        return tf.reduce_sum(self.log_deviation + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
+        return tf.reduce_sum(self.log_std + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
 
 
 def squashed_sample(gaussian: Gaussian, noise: Any) -> tuple[Tensor, Tensor]:
@@ -79,7 +86,7 @@ def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
-    """PPO's loss, which gains nothing by moving a ratio more than `epsilon` away from 1."""
+    """PPO's loss, which gains nothing by moving a probability ratio over `epsilon` from 1."""
     require_same_shape(ratio=ratio, advantage=advantage)
     advantage = tf.stop_gradient(advantage)
     clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)

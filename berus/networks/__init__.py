@@ -1,6 +1,12 @@
 """Sonnet modules, and functions that build, copy and unroll them."""
 
-from berus.networks.action_heads import ActionBox, ActionHead, action_head
+from berus.networks.action_heads import (
+    ActionBox,
+    ActionHead,
+    CategoricalHead,
+    GaussianHead,
+    action_head,
+)
 from berus.networks.building import (
     build,
     clone,
@@ -22,7 +28,12 @@ from berus.networks.encoder import (
 from berus.networks.ensemble import QEnsemble, StackedMLP
 from berus.networks.fading_memory import FadingMemory
 from berus.networks.influence import InfluenceNetwork
-from berus.networks.policy_value import Activation, PolicyValueNetwork, make_torso
+from berus.networks.policy_value import (
+    Activation,
+    PolicyValueNetwork,
+    PolicyValueOutputs,
+    make_torso,
+)
 from berus.networks.q_network import QNetwork, dueling_values
 from berus.networks.recurrence import unroll
 from berus.networks.scale_free import FourierFeatureLayer, MaxAbsLinear, PopArtHead, normalized_relu
@@ -34,11 +45,13 @@ __all__ = [
     "ActionBox",
     "ActionHead",
     "Activation",
+    "CategoricalHead",
     "Critics",
     "DistillationNetwork",
     "DynamicsNetwork",
     "FadingMemory",
     "FourierFeatureLayer",
+    "GaussianHead",
     "InfluenceNetwork",
     "InverseNetwork",
     "LatentModel",
@@ -46,6 +59,7 @@ __all__ = [
     "ObservationEncoder",
     "PerEnvironment",
     "PolicyValueNetwork",
+    "PolicyValueOutputs",
     "PopArtHead",
     "Prediction",
     "QEnsemble",

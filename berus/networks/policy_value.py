@@ -1,16 +1,18 @@
 """The network of an actor-critic agent."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import sonnet as snt
 import tensorflow as tf
 
+from berus.losses.policy import Distribution
 from berus.networks.action_heads import action_head
 from berus.networks.encoder import ObservationEncoder
 from berus.types import NestedSpec, NestedTensor
 
 Activation = Literal["relu", "tanh"]
+"""The activation functions that `make_torso` offers."""
 
 
 def make_torso(
@@ -26,10 +28,33 @@ def make_torso(
     return snt.Sequential([ObservationEncoder(spec), mlp])
 
 
-class PolicyValueNetwork(snt.Module):
-    """A torso, optionally an LSTM beside a skip connection, a policy, and `value_count` values.
+class PolicyValueOutputs(NamedTuple):
+    """What a `PolicyValueNetwork` gives along T steps of N environments."""
 
-    With a `value_torso`, the values share nothing with the policy but the LSTM's output.
+    policy: Distribution
+    """The action distribution of each step, [T, N]."""
+    values: tf.Tensor
+    """[T, N, value_count]"""
+    features: tf.Tensor
+    """[T, N, F]: the input of the policy head."""
+    states: NestedTensor
+    """The LSTM's state after each step, or () without an LSTM."""
+
+
+class PolicyValueNetwork(snt.Module):
+    """A torso, optionally an LSTM with a skip connection around it, and policy and value heads.
+
+    Args:
+        action_spec: A bounded array, which decides the kind of policy: see `action_head`.
+        torso: A module from a batch of observations to [B, F].
+        value_torso: With this, the values share nothing with the policy but the LSTM's output.
+        lstm_size: Units of the LSTM, or 0 for none.
+        value_count: The number of value heads.
+
+    Attributes:
+        torso: As given.
+        core: The LSTM, or None.
+        policy: The `ActionHead`, which takes the features that `step` gives.
     """
 
     def __init__(
@@ -48,10 +73,11 @@ class PolicyValueNetwork(snt.Module):
         self._values = snt.Linear(value_count)
 
     def initial_state(self) -> NestedTensor:
+        """The LSTM's state at an episode's start, for a batch of one; () without an LSTM."""
         return () if self.core is None else self.core.initial_state(1)
 
     def step(self, observation: NestedTensor, state: NestedTensor) -> tuple[tf.Tensor, Any]:
-        """The features of a batch, and the next state."""
+        """The features, [B, F], of a batch of observations, and the next state."""
         embedding = self.torso(observation)
         if self.core is None:
             return embedding, state
@@ -59,16 +85,18 @@ class PolicyValueNetwork(snt.Module):
         return self.join(embedding, memory), state
 
     def join(self, embedding: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+        """The skip connection: the torso's output beside the LSTM's."""
         return tf.concat([embedding, memory], axis=-1)
 
     def values(self, observation: NestedTensor, features: tf.Tensor) -> tf.Tensor:
-        """[B, value_count]"""
+        """The values, [B, value_count], of observations whose `features` `step` gave."""
         if self._value_torso is None:
             return self._values(features)
-        own = self._value_torso(observation)
+        inputs = self._value_torso(observation)
         if self.core is not None:
-            own = self.join(own, features[:, -self.core.hidden_to_hidden.shape[0] :])
-        return self._values(own)
+            lstm_size = self.core.hidden_to_hidden.shape[0]
+            inputs = self.join(inputs, features[:, -lstm_size:])
+        return self._values(inputs)
 
     def __call__(self, observation: NestedTensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The policy's parameters and the values for one first observation."""

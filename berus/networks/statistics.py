@@ -10,7 +10,7 @@ _PER_ENVIRONMENT = "per_environment"
 
 
 class RunningMoments(snt.Module):
-    """The mean and variance of each element. They are 0 and 1 before the first value.
+    """The running mean and variance of each element. They are 0 and 1 before the first update.
 
     With a `decay` below 1, each update multiplies the weight of all earlier values by it.
     """
@@ -27,9 +27,12 @@ class RunningMoments(snt.Module):
     def update(
         self, values: tf.Tensor, mask: tf.Tensor | None = None, *, decay: Any = None
     ) -> None:
-        """Takes in `values`, with any leading axes, where a `mask` over those axes is True.
+        """Adds a batch of values to the statistics.
 
-        `decay` replaces the usual one, this once.
+        Args:
+            values: They may have any leading axes.
+            mask: Over those axes. Values where it is False are left out.
+            decay: Replaces the module's own `decay` in this update.
         """
         shape = self.mean.shape
         values = tf.reshape(tf.cast(values, tf.float64), [-1, *shape])
@@ -54,13 +57,16 @@ class RunningMoments(snt.Module):
     def standardize(
         self, values: tf.Tensor, epsilon: float = 1e-8, *, clip: float | None = None
     ) -> tf.Tensor:
-        """In deviations from the mean, and at most `clip` of them."""
+        """Subtracts the mean, divides by the standard deviation, and clips to any `clip`."""
         z = (values - tf.cast(self.mean, tf.float32)) / self.deviation(epsilon)
         return z if clip is None else tf.clip_by_value(z, -clip, clip)
 
 
 class PerEnvironment(snt.Module):
-    """One number for each environment. It starts at 0, also in a run that has another `count`."""
+    """A variable, `value`, with one number for each of `count` environments.
+
+    It starts at 0. It does so again if a checkpoint from a run with another `count` is restored.
+    """
 
     def __init__(self, count: int) -> None:
         super().__init__()
@@ -68,4 +74,5 @@ class PerEnvironment(snt.Module):
 
     @staticmethod
     def owns(variable: Any) -> bool:
+        """Whether `variable` is the `value` of such a module."""
         return bool(variable.name.endswith(f"/{_PER_ENVIRONMENT}:0"))

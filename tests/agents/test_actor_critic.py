@@ -6,7 +6,9 @@ import tree
 from dm_env import specs
 
 import berus
-from berus.agents import make_agent
+from berus import losses
+from berus.agents import Rollout, make_agent
+from berus.agents.ppo import Minibatch
 from berus.agents.sequences import as_rollout, shuffled_minibatches
 from berus.environments.game import Game
 from berus.wrappers import RewardScale
@@ -68,7 +70,7 @@ def test_memory_needs_recurrence(final_return, name, config):
 @pytest.mark.parametrize("name", ["actor_critic_rnn", "impala"])
 def test_before_any_update_the_learner_has_the_actors_logits_across_a_reset(name):
     class Telling(berus.agents.runtime.registry.load_definition(name)):
-        def _more_extras(self, parameters):
+        def policy_extras(self, parameters):
             return {"behaviour": parameters}
 
     environment = berus.environments.load("probe:memory")
@@ -106,7 +108,7 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
 
     def loss(batch):
         prepared = agent.definition.prepare(tree.map_structure(tf.constant, batch), None)
-        return agent.definition.on_policy_loss(tree.map_structure(lambda x: x[0], prepared)).value
+        return agent.definition.loss(tree.map_structure(lambda x: x[0], prepared)).value
 
     assert loss(clean) == loss(dirty) != 0
 
@@ -117,7 +119,7 @@ def test_one_environment_is_learned_from_at_each_episodes_end_in_a_few_lengths(t
     assert {shapes[0][1] for shapes in agent._learner._compiled} == {1, 6}
 
 
-def test_only_the_first_odd_length_is_spared_its_padding():
+def test_only_the_first_irregular_rollout_length_is_left_unpadded():
     environment = berus.environments.load("probe:value")
     spec = berus.make_environment_spec(environment)
     agent, lengths = make_agent("a2c", spec, {"rollout_length": 16}), []
@@ -130,14 +132,46 @@ def test_only_the_first_odd_length_is_spared_its_padding():
     assert lengths == [5, 8, 8, 5, 4]
 
 
-def test_each_pass_deals_every_step_once():
+def test_each_epoch_has_every_step_once():
     steps = tf.reshape(tf.range(1, 22), [7, 3])
-    dealt = shuffled_minibatches(steps, 2, 4, 2, tf.constant([1, 2])).numpy()
-    assert dealt.shape == (8, 2, 3)
-    for one_pass in (dealt[:4], dealt[4:]):
-        assert sorted(one_pass[one_pass > 0]) == list(range(1, 22))
-    assert ((dealt[:, 1] == dealt[:, 0] + 3) | (dealt[:, 1] == 0)).all()
-    assert (dealt[:4] != dealt[4:]).any()
+    shuffled = shuffled_minibatches(steps, 2, 4, 2, tf.constant([1, 2])).numpy()
+    assert shuffled.shape == (8, 2, 3)
+    for epoch in (shuffled[:4], shuffled[4:]):
+        assert sorted(epoch[epoch > 0]) == list(range(1, 22))
+    assert ((shuffled[:, 1] == shuffled[:, 0] + 3) | (shuffled[:, 1] == 0)).all()
+    assert (shuffled[:4] != shuffled[4:]).any()
+
+
+@pytest.fixture(scope="module")
+def ppo():
+    spec = berus.make_environment_spec(Dials())
+    config = {"trace_decay": 0.5, "clip_epsilon": 0.25, "value_cost": 3, "entropy_cost": 0.1}
+    return make_agent("ppo", spec, config).definition
+
+
+def test_ppos_advantages_are_gae_and_stop_at_an_episodes_end(ppo):
+    v_tm1, r_t, v_t = np.float32([[1, 2, 4], [1, 0, 3], [2, 8, 6]])[..., None]
+    discount_t, continues_t = np.full([3, 1], 0.5, np.float32), [[True], [False], [False]]
+    advantages, targets = ppo.estimate_advantages(v_tm1, r_t, discount_t, v_t, continues_t)
+    # The TD errors are 1, 2 and 2. The second step meets a time limit, so it still bootstraps.
+    np.testing.assert_allclose(advantages[:, 0], [1 + 0.25 * 2, 2, 2])
+    np.testing.assert_allclose(targets[:, 0], [2.5, 4, 6])
+
+
+def test_ppos_loss_is_the_clipped_surrogate_with_value_and_entropy_terms(ppo):
+    ratio = tf.constant([[0.5, 0.5, 2, 2, 1.1, 9]])
+    advantages = tf.constant([[1.0, -1, 1, -1, 1, -9]])
+    extras = {"sample": tf.zeros([1, 6, 2], tf.int32)}
+    rollout = Rollout(tf.ones([1, 6, 1]), *[None] * 6, extras, mask=ratio < 9)
+    outputs = ppo.unroll(rollout)
+    old_log_prob = outputs.policy.log_prob(extras["sample"]) - tf.math.log(ratio)
+    loss = ppo.loss(Minibatch(rollout, advantages, outputs.values + 2, old_log_prob))
+    surrogate = -np.mean([0.5, -0.75, 1.25, -2, 1.1])
+    assert np.mean(losses.clipped_surrogate(ratio, advantages, 0.25)[0, :5]) == pytest.approx(
+        surrogate, abs=1e-6
+    )
+    assert float(loss.value) == pytest.approx(surrogate + 3 * 2 - 0.1 * np.log(6), abs=1e-3)
+    assert float(loss.metrics["clipped"]) == pytest.approx(4 / 5)
 
 
 @pytest.mark.parametrize(

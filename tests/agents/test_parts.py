@@ -7,9 +7,9 @@ from dm_env import specs
 
 import berus
 from berus.agents import A2C, Rollout, make_agent, parts
-from berus.agents.actor_critic import Minibatch
 from berus.agents.exploration import SeededNoise
 from berus.environments.game import Game
+from berus.errors import UsageError
 
 LOCK = "probe:exploration?length=16,lure=0"
 
@@ -83,6 +83,26 @@ def test_the_distillation_target_never_changes(trained):
         assert any((a.numpy() != b.numpy()).any() for a, b in pairs) == changes
 
 
+def test_no_step_is_learned_from_until_the_longest_warm_up_is_over(corridor):
+    class Untrained(parts.Distillation):
+        def objectives(self):
+            return ()
+
+    def bonuses():
+        return [parts.Distillation(warm_up_steps=4), Untrained(warm_up_steps=2, name="second")]
+
+    environment, config = corridor(), {"rollout_length": 6, "learn_at_episode_end": False}
+    agent = make_agent(with_parts(bonuses), berus.make_environment_spec(environment), config)
+    rollout, _ = agent.definition.preprocess_rollout(next_rollout(agent, environment, 6))
+    assert rollout.mask[:, 0].numpy().tolist() == [False] * 4 + [True] * 2
+
+
+def test_two_value_heads_may_not_share_a_name():
+    kind = with_parts(lambda: [parts.Distillation(), parts.ForwardError()])
+    with pytest.raises(UsageError, match="value heads need different names"):
+        make_agent(kind, spec_of("probe:value"))
+
+
 def test_the_intrinsic_advantage_crosses_an_end_and_the_extrinsic_does_not():
     config = {"discount": 1, "bonus_discount": 1, "trace_decay": 1}
     rnd = make_agent("rnd", spec_of("probe:value"), config).definition
@@ -90,7 +110,7 @@ def test_the_intrinsic_advantage_crosses_an_end_and_the_extrinsic_does_not():
         variable.assign(tf.zeros_like(variable))
     rollout = rollout_of(np.ones((3, 2)), [0, 0, 0], np.ones((3, 2)), [False, True, False])
     rewards = {"extrinsic": tf.ones([3, 1]), "intrinsic": tf.ones([3, 1])}
-    advantage, targets = rnd.estimate(Minibatch(rollout, rewards), rnd.unroll(rollout))
+    advantage, targets = rnd.estimate(rollout, rewards, rnd.unroll(rollout))
     np.testing.assert_allclose(targets[:, 0], [[2, 3], [1, 2], [1, 1]])
     np.testing.assert_allclose(advantage[:, 0], [2 * 2 + 3, 2 * 1 + 2, 2 * 1 + 1])
 

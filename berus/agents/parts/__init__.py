@@ -1,13 +1,20 @@
-"""Pieces that attach to an actor-critic agent: normalisers, curiosity, tasks and imagination."""
+"""Additions to `A2C` and `PPO`: normalisers, exploration bonuses, auxiliary tasks and a model.
 
-from berus.agents.part import Part, ValueHead
+An agent attaches them by overriding `make_parts`. To write another, subclass `Bonus` or `Part`.
+"""
+
 from berus.agents.parts.auxiliary import PixelControl, RewardPrediction, ValueReplay
 from berus.agents.parts.curiosity import Bonus, Distillation, ForwardError
 from berus.agents.parts.imagination import ImaginedRollouts
 from berus.agents.parts.normalizers import ObservationNormalizer, RewardNormalizer
+from berus.agents.parts.part import ActorCriticLike, Part
+from berus.agents.parts.replay import SequenceReplay, split_replayed
+from berus.agents.parts.value_heads import EXTRINSIC, Rewards, ValueHead
 from berus.networks import Prediction
 
 __all__ = [
+    "EXTRINSIC",
+    "ActorCriticLike",
     "Bonus",
     "Distillation",
     "ForwardError",
@@ -18,6 +25,9 @@ __all__ = [
     "Prediction",
     "RewardNormalizer",
     "RewardPrediction",
+    "Rewards",
+    "SequenceReplay",
     "ValueHead",
     "ValueReplay",
+    "split_replayed",
 ]

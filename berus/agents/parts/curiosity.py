@@ -1,4 +1,4 @@
-"""Parts that reward an agent for what is new to it."""
+"""Exploration bonuses: intrinsic rewards for what is new to the agent."""
 
 import abc
 from collections.abc import Mapping, Sequence
@@ -8,26 +8,31 @@ import sonnet as snt
 import tensorflow as tf
 
 from berus import losses, networks
-from berus.agents.definition import Loss, Noise, Objective, Tensor
+from berus.agents.definition import Loss, Noise, Objective, Situation, Tensor
 from berus.agents.experience import Rollout
 from berus.agents.exploration import SeededNoise
-from berus.agents.part import EXTRINSIC, Part, Rewards, ValueHead
 from berus.agents.parts.normalizers import ReturnScale
+from berus.agents.parts.part import Part
+from berus.agents.parts.value_heads import EXTRINSIC, Rewards, ValueHead
 from berus.agents.sequences import over_time
 from berus.config import Count, Fraction, Natural, NonNegative, Positive, checked
 from berus.networks import DistillationNetwork, DynamicsNetwork
+from berus.types import NestedTensor
+
+__all__ = ["Bonus", "Distillation", "ForwardError"]
 
 
 class Bonus(Part):
-    """A reward of the agent's own, divided by the deviation of its discounted sum.
+    """An intrinsic reward, divided by the standard deviation of its discounted sum.
 
     Subclass this and define `bonus`.
 
     Args:
-        weight: Its share in the advantage, or in the reward if it has no head of its own.
+        weight: The weight of its advantage, or of the bonus itself if it has no head of its own.
         discount: Its gamma.
-        own_head: Whether it has a value of its own, under `name`. Otherwise it joins the reward.
+        own_head: Whether it has a value head of its own. Otherwise it is added to the reward.
         episodic: With a head of its own, False lets its return run through the ends of episodes.
+        name: The name of that head. Each bonus of an agent needs a different one.
     """
 
     def __init__(
@@ -46,7 +51,7 @@ class Bonus(Part):
 
     @abc.abstractmethod
     def bonus(self, rollout: Rollout) -> Tensor:
-        """[T, N], on any scale."""
+        """The intrinsic reward of each step, [T, N], on any scale."""
 
     def value_heads(self) -> Sequence[ValueHead]:
         head = ValueHead(self.name, self._discount, self._weight, self._episodic)
@@ -63,14 +68,17 @@ class Bonus(Part):
 
 
 class Distillation(Bonus):
-    """Random network distillation: the error in predicting a fixed random function of what is seen.
+    """RND's bonus: the error in predicting a fixed random network's output (Burda et al. 2019).
 
     The return of this bonus ignores the ends of episodes. See `Bonus` for the other arguments.
 
     Args:
-        warm_up_steps: Random steps that only gather the statistics which whiten its input.
+        feature_size: Width of that output.
+        warm_up_steps: Random steps at the start of training. They initialise the normalisation of
+            the networks' input, and neither the policy nor the predictor learns from them.
         keep_probability: Share of the steps that the predictor trains on.
-        learning_rate: The predictor's. If it outruns the policy, nothing is new for long enough.
+        learning_rate: The predictor's step size. If the predictor learns much faster than the
+            policy, the bonus fades before the policy has learned to seek it.
     """
 
     def __init__(
@@ -86,7 +94,7 @@ class Distillation(Bonus):
     ) -> None:
         super().__init__(weight=weight, discount=discount, episodic=False, name=name)
         self._size = checked("feature_size", feature_size, Count)
-        self.warm_up_steps = checked("warm_up_steps", warm_up_steps, Natural)
+        self._warm_up_steps = checked("warm_up_steps", warm_up_steps, Natural)
         self._keep_probability = checked("keep_probability", keep_probability, Fraction)
         self._learning_rate = checked("learning_rate", learning_rate, Positive)
 
@@ -94,6 +102,23 @@ class Distillation(Bonus):
         super().build(num_environments)
         spec = self.agent.spec.observations
         self.network = networks.build(DistillationNetwork(spec, self._size), spec)
+
+    def explore(
+        self, parameters: Tensor, extras: dict[str, NestedTensor], situation: Situation
+    ) -> tuple[Tensor, dict[str, NestedTensor]]:
+        """Acts at random during the warm-up. The extra "warm" is True for the steps after it."""
+        if not self._warm_up_steps:
+            return parameters, extras
+        done = situation.steps >= self._warm_up_steps
+        warm = tf.fill(parameters.shape[:1], done)
+        if "warm" in extras:  # Another part has a warm-up too.
+            warm &= extras["warm"]
+        # Parameters that are all 0 give a uniform policy, or a standard normal one.
+        return parameters * tf.cast(done, tf.float32), {**extras, "warm": warm}
+
+    def loss_mask(self, rollout: Rollout) -> Tensor:
+        """Leaves out the steps of the warm-up."""
+        return rollout.mask & rollout.extras["warm"] if self._warm_up_steps else rollout.mask
 
     def bonus(self, rollout: Rollout) -> Tensor:
         return over_time(self.network, rollout.next_observation)
@@ -104,20 +129,25 @@ class Distillation(Bonus):
         return super().rewards(rollout, rewards, fresh)
 
     def objectives(self) -> Sequence[Objective]:
-        variables = self.network.predictor.trainable_variables
-        return [self.agent.objective("distillation", self._loss, variables, self._learning_rate)]
+        variables, rate = self.network.predictor.trainable_variables, self._learning_rate
+        return [self.agent.make_objective("distillation", self.predictor_loss, variables, rate)]
 
-    def _loss(self, batch: Any, seed: Tensor) -> Loss:
+    def predictor_loss(self, batch: Any, seed: Tensor) -> Loss:
+        """The mean prediction error on a random `keep_probability` of the minibatch's steps."""
         mask = batch.rollout.mask
         kept = mask & (SeededNoise(seed).uniform(mask.shape) < self._keep_probability)
         return Loss(losses.masked_mean(self.bonus(batch.rollout), kept))
 
 
 class ForwardError(Bonus):
-    """ICM: the error in predicting the next features, which are trained only to tell the action.
+    """ICM's bonus: a forward model's error in predicting the next features (Pathak et al. 2017).
 
-    What the agent cannot influence does not help to tell its action, so it earns little. See
-    `Bonus` for the other arguments.
+    The features are trained only by an inverse model, which predicts the action between two
+    observations. What the agent cannot influence is of no use for that, so it earns little bonus.
+    See `Bonus` for the other arguments.
+
+    Args:
+        feature_size: Width of the features.
     """
 
     def __init__(
@@ -141,12 +171,13 @@ class ForwardError(Bonus):
         )
 
     def bonus(self, rollout: Rollout) -> Tensor:
-        return self._errors(rollout)[0]
+        return self.model_errors(rollout)[0]
 
     def losses(self, rollout: Rollout, noise: Noise) -> Mapping[str, Tensor]:
-        forward, inverse = (losses.masked_mean(x, rollout.mask) for x in self._errors(rollout))
+        forward, inverse = (losses.masked_mean(x, rollout.mask) for x in self.model_errors(rollout))
         return {"forward_model": forward, "inverse_model": inverse}
 
-    def _errors(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
+    def model_errors(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """The losses of the forward and of the inverse model, both [T, N]."""
         step = rollout.observation, rollout.extras["sample"], rollout.next_observation
         return over_time(self.network, *step)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""A part that lets an agent learn from rollouts that never happened."""
+"""A part that trains the policy on rollouts in a model of the environment."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,18 +7,19 @@ import tensorflow as tf
 import tree
 
 from berus import losses
-from berus.agents.actor_critic import Minibatch
 from berus.agents.definition import Loss, Noise, Objective, Tensor
-from berus.agents.experience import Rollout
+from berus.agents.experience import Rollout, SideTable
 from berus.agents.exploration import SeededNoise, legal_actions
-from berus.agents.parts.replaying import Replaying
+from berus.agents.parts.replay import SequenceReplay
 from berus.agents.sequences import merge_time
 from berus.config import Count, Positive, checked
 from berus.losses import Categorical
 from berus.networks import LatentModel, zero_batch
 
+__all__ = ["ImaginedRollouts"]
 
-class ImaginedRollouts(Replaying):
+
+class ImaginedRollouts(SequenceReplay):
     """After each real update, makes one more on rollouts imagined from that update's states.
 
     Args:
@@ -28,6 +29,9 @@ class ImaginedRollouts(Replaying):
         horizon: Steps of a rollout.
         count: Rollouts in an update.
         learning_rate: Adam's step size in those updates.
+        model_size: Width of the learned model's latent state.
+        batch_size: Replayed sequences in each update of the learned model.
+        capacity: Steps kept for it.
     """
 
     def __init__(
@@ -54,20 +58,22 @@ class ImaginedRollouts(Replaying):
             action = head.encode(zero_batch(head.sample_spec))
             self.model.step(self.model.start(zero_batch(spec)), action)
 
-    def tables(self) -> Mapping[str, Any]:
+    def tables(self) -> Mapping[str, SideTable]:
         return super().tables() if self._learned else {}
 
     def losses(self, rollout: Rollout, noise: Noise) -> Mapping[str, Tensor]:
+        """The learned model's prediction error along replayed sequences."""
         if not self._learned:
             return {}
         steps, latent, errors = self.replayed(rollout), None, []
-        for time in range(self._length):
+        for time in range(self.length):
             row = tree.map_structure(lambda x, time=time: x[time], steps)
-            seen = self.model.start(row.observation)
-            # Half the rows look again, so that it learns to start anywhere and also to run blind.
-            looks = noise.uniform([seen.shape[0], 1]) < 0.5
+            encoded = self.model.start(row.observation)
+            # Half the sequences restart from the real observation, and the rest go on from their
+            # predicted latent. So the model learns to start anywhere, and to predict open-loop.
+            restart = noise.uniform([encoded.shape[0], 1]) < 0.5
             latent, error = self.model.errors(
-                seen if latent is None else tf.where(looks, seen, latent),
+                encoded if latent is None else tf.where(restart, encoded, latent),
                 self.agent.network.policy.encode(row.extras["sample"]),
                 row.next_observation,
                 row.reward,
@@ -77,8 +83,8 @@ class ImaginedRollouts(Replaying):
         return {"model": losses.masked_mean(tf.stack(errors), steps.mask)}
 
     def objectives(self) -> Sequence[Objective]:
-        variables = self.agent.network.trainable_variables
-        return [self.agent.objective("imagined", self._loss, variables, self._learning_rate)]
+        variables, rate = self.agent.network.trainable_variables, self._learning_rate
+        return [self.agent.make_objective("imagined", self.imagined_loss, variables, rate)]
 
     def imagine(self, real: Rollout, noise: Noise) -> Rollout:
         """Rollouts of the present policy in the model, from random real steps of `real`."""
@@ -88,20 +94,25 @@ class ImaginedRollouts(Replaying):
         picks = Categorical(logits).sample(noise)
         observation, state, first, alive = tree.map_structure(lambda x: tf.gather(x, picks), starts)
         latent, rows = self.model.start(observation), []
-        for _ in range(self._length):
-            features, next_state = agent.network.step(agent.inputs(observation), state)
+        for _ in range(self.length):
+            inputs = agent.preprocess_observation(observation)
+            features, next_state = agent.network.step(inputs, state)
             sample = head.distribution(head(features), legal_actions(observation)).sample(noise)
-            latent, following, reward, termination = self.model.step(latent, head.encode(sample))
+            latent, predicted, reward, termination = self.model.step(latent, head.encode(sample))
             last = noise.uniform([self._count]) < termination
-            outcome = reward, 1 - tf.cast(last, tf.float32), following, first, last
+            outcome = reward, 1 - tf.cast(last, tf.float32), predicted, first, last
             extras = {"state": state, "sample": sample}
             rows.append(Rollout(observation, head.action(sample), *outcome, extras, alive))
-            observation, state, first, alive = following, next_state, first & False, alive & ~last
+            observation, state, first, alive = predicted, next_state, first & False, alive & ~last
         rollout = tree.map_structure(lambda *column: tf.stop_gradient(tf.stack(column)), *rows)
         return rollout  # type: ignore[no-any-return]
 
-    def _loss(self, batch: Any, seed: Tensor) -> Loss:
-        rollout = self.imagine(batch.rollout, SeededNoise(seed))
-        return Loss(
-            self.agent.on_policy_loss(Minibatch(rollout, self.agent.rewards(rollout))).value
-        )
+    def imagined_loss(self, batch: Any, seed: Tensor) -> Loss:
+        """The policy-gradient loss on imagined rollouts. Being on-policy, it needs no clip."""
+        agent, rollout = self.agent, self.imagine(batch.rollout, SeededNoise(seed))
+        rewards, outputs = agent.rewards(rollout), agent.unroll(rollout)
+        advantages, targets = agent.estimate(rollout, rewards, outputs)
+        log_prob = outputs.policy.log_prob(rollout.extras["sample"])  # [horizon, count]
+        policy_loss = losses.policy_gradient(log_prob, advantages)
+        loss = agent.add_value_and_entropy_terms(policy_loss, outputs, targets, rollout.mask)
+        return Loss(loss.value)  # Its metrics would overwrite those of the real update.

@@ -1,7 +1,4 @@
-"""Parts that bring observations and rewards to a common scale."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Parts that normalise observations and rewards by running statistics."""
 
 import numpy as np
 import sonnet as snt
@@ -11,16 +8,21 @@ import tree
 from berus import networks
 from berus.agents.definition import Tensor
 from berus.agents.experience import Rollout
-from berus.agents.part import EXTRINSIC, Part, Rewards
+from berus.agents.parts.part import Part
+from berus.agents.parts.value_heads import EXTRINSIC, Rewards
 from berus.config import Fraction, Positive, checked
 from berus.losses import discounted_sums
 from berus.types import NestedTensor
 
+__all__ = ["ObservationNormalizer", "ReturnScale", "RewardNormalizer"]
+
 
 class ObservationNormalizer(Part):
-    """Whitens each float of the observation, and cuts it at `clip` deviations.
+    """Standardises each float of the observation by its running mean and variance.
 
-    With a `decay` below 1, each rollout multiplies the weight of all earlier ones by it.
+    Args:
+        decay: Each rollout multiplies the weight of all earlier ones in the statistics by this.
+        clip: The result is clipped at this many standard deviations.
     """
 
     def __init__(self, *, decay: float = 1.0, clip: float = 10.0) -> None:
@@ -44,14 +46,21 @@ class ObservationNormalizer(Part):
         return tree.unflatten_as(observation, leaves)
 
     def finish(self, rollout: Rollout) -> None:
-        # Not sooner, so that the learner sees a rollout as the actor saw it.
+        # The statistics change only after the updates, so the learner sees what the actor saw.
         for leaf, moments in zip(tree.flatten(rollout.observation), self._moments, strict=True):
             if moments is not None:
                 moments.update(leaf, rollout.mask)
 
 
 class ReturnScale(snt.Module):
-    """Divides rewards by the deviation of their discounted sum so far."""
+    """Divides rewards by the standard deviation of their running discounted sum.
+
+    Args:
+        count: The number of environments, each of which has a sum of its own.
+        discount: The gamma of the sum.
+        episodic: Whether the sum restarts with each episode.
+        decay: Each rollout multiplies the weight of all earlier ones in the statistics by this.
+    """
 
     def __init__(self, count: int, discount: float, episodic: bool, decay: float = 1.0) -> None:
         super().__init__()
@@ -60,25 +69,29 @@ class ReturnScale(snt.Module):
         self.moments = networks.RunningMoments(decay=decay)
 
     def __call__(self, reward: Tensor, rollout: Rollout, fresh: bool) -> Tensor:
+        """Scales `reward`, [T, N]. If it is `fresh`, the statistics are first updated from it."""
         if fresh:
-            self._take_in(reward, rollout)
-        # The mean's share keeps the scale sensible while all sums are still equal.
+            self._update(reward, rollout)
+        # While all sums are still equal the variance is 0, so the mean gives a lower bound.
         floor = tf.cast(0.01 * abs(self.moments.mean), tf.float32)
         return tf.math.divide_no_nan(reward, tf.maximum(self.moments.deviation(0), floor))
 
-    def _take_in(self, reward: Tensor, rollout: Rollout) -> None:
+    def _update(self, reward: Tensor, rollout: Rollout) -> None:
         decays = tf.where(rollout.first & self._episodic, 0.0, self._discount)
         decays, terms = tf.where(rollout.mask, decays, 1.0), tf.where(rollout.mask, reward, 0.0)
         terms = tf.concat([terms[:1] + decays[:1] * self._sums.value, terms[1:]], axis=0)
+        # `discounted_sums` adds later terms to each step. Reversing time adds the earlier ones.
         sums = discounted_sums(terms[::-1], decays[::-1])[::-1]
         self._sums.value.assign(sums[-1])
         self.moments.update(sums, rollout.mask)
 
 
 class RewardNormalizer(Part):
-    """Divides the environment's rewards by the deviation of the running return, and clips them.
+    """Divides the environment's rewards by the standard deviation of the running return.
 
-    With a `decay` below 1, each rollout multiplies the weight of all earlier ones by it.
+    Args:
+        decay: Each rollout multiplies the weight of all earlier ones in the statistics by this.
+        clip: The largest magnitude of a scaled reward.
     """
 
     def __init__(self, *, decay: float = 1.0, clip: float = 10.0) -> None:
@@ -89,6 +102,6 @@ class RewardNormalizer(Part):
     def build(self, num_environments: int) -> None:
         self.scale = ReturnScale(num_environments, self.agent.config.discount, True, self._decay)
 
-    def rewards(self, rollout: Rollout, rewards: Rewards, fresh: bool) -> Mapping[str, Any]:
+    def rewards(self, rollout: Rollout, rewards: Rewards, fresh: bool) -> Rewards:
         scaled = self.scale(rewards[EXTRINSIC], rollout, fresh)
         return {**rewards, EXTRINSIC: tf.clip_by_value(scaled, -self._clip, self._clip)}

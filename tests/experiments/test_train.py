@@ -401,6 +401,8 @@ def test_an_actor_that_holds_a_built_in_agent_can_save_it(tmp_path):
 
 def test_a_factorys_actor_is_shown_its_environment(tmp_path):
     class Planning(SaveableTally):
+        environments = ()
+
         def attach_environments(self, environments):
             self.environments = environments
 

@@ -67,12 +67,19 @@ class _FitsInMemory:
 
 
 Count = Annotated[int, Range(1)]
+"""An integer of 1 or more."""
 Natural = Annotated[int, Range(0)]
+"""An integer of 0 or more."""
 Fraction = Annotated[float, Range(0, 1)]
+"""A number from 0 to 1, both included."""
 Positive = Annotated[float, Range(0, include_low=False)]
+"""A number above 0."""
 NonNegative = Annotated[float, Range(0)]
+"""A number of 0 or more."""
 Widths = Annotated[tuple[Count, ...], _FitsInMemory()]
+"""The widths of a network's layers. Sizes that would not fit in memory are refused."""
 LSTMSize = Annotated[Natural, _FitsInMemory()]
+"""The units of an LSTM, or 0 for none. A size that would not fit in memory is refused."""
 
 
 def parse_value(text: str) -> Any:

@@ -15,10 +15,12 @@ __all__ = [
     "Transition",
 ]
 
-# One leaf, or dicts, lists, tuples and named tuples of them, to any depth.
 NestedArray: TypeAlias = Any
+"""An array, or a nest of them: dicts, lists, tuples and named tuples, to any depth."""
 NestedSpec: TypeAlias = Any
+"""A spec, or a nest of them."""
 NestedTensor: TypeAlias = Any
+"""A tensor, or a nest of them."""
 
 
 class OLT(NamedTuple):

@@ -126,3 +126,17 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("berus", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules
+
+
+def test_no_module_hides_a_public_name_of_its_package():
+    """Importing `package.name` sets that attribute, whatever the package had exported there."""
+    modules = grimp.build_graph("berus", cache_dir=None).modules
+    for package in {name.rpartition(".")[0] for name in modules} - {""}:
+        source = ast.parse(Path(importlib.util.find_spec(package).origin).read_text())
+        imported = {
+            alias.asname or alias.name
+            for node in ast.walk(source)
+            if isinstance(node, ast.ImportFrom) and node.module != package
+            for alias in node.names
+        }
+        assert {name for name in imported if f"{package}.{name}" in modules} == set()

@@ -22,7 +22,7 @@ from berus.agents.runtime.teams import make_team
 from berus.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from berus.agents import exploration, parts, sequences
+    from berus.agents import exploration, parts, sequences, traced_policy
     from berus.agents.a2c import A2C, A2CConfig
     from berus.agents.a3c import A3C, A3CConfig
     from berus.agents.actor_critic import ActorCritic, ActorCriticConfig
@@ -138,6 +138,7 @@ __all__ = [
     "masked_sequences",
     "parts",
     "sequences",
+    "traced_policy",
 ]
 
 _MODULES = {name: module for module, name in (e.path.split(":") for e in BUILT_IN.values())}
@@ -148,7 +149,10 @@ __getattr__ = lazy_exports(
     {
         **_MODULES,
         **{f"{name}Config": module for name, module in _MODULES.items()},
-        **{name: f"{__name__}.{name}" for name in ("exploration", "parts", "sequences")},
+        **{
+            name: f"{__name__}.{name}"
+            for name in ("exploration", "parts", "sequences", "traced_policy")
+        },
         "ActorCritic": "berus.agents.actor_critic",
         "ActorCriticConfig": "berus.agents.actor_critic",
         "TracedPolicy": "berus.agents.traced_policy",

@@ -67,7 +67,7 @@ class A2C(ActorCritic):
             returns = losses.n_step_returns(*steps, config.n_step)
         return returns - v_tm1, returns
 
-    def loss(self, batch: Batch) -> Loss:
+    def loss(self, batch: Batch, seed: Tensor) -> Loss:
         """`-log pi(a | s) * advantage + value_cost * L_value - entropy_cost * entropy`."""
         rollout, rewards = batch
         outputs = self.unroll(rollout)

@@ -191,7 +191,7 @@ class ActorCritic(AgentDefinition):
         """
         raise NotImplementedError(f"{type(self).__name__} does not define estimate_advantages().")
 
-    def loss(self, batch: Any) -> Loss:
+    def loss(self, batch: Any, seed: Tensor) -> Loss:
         """The loss on one of the minibatches that `prepare` gave. A subclass defines this.
 
         The losses of any parts are added to it, and for those it must have a field `rollout`.
@@ -280,6 +280,7 @@ class ActorCritic(AgentDefinition):
             part.finish(batch)
 
     def _loss_with_parts(self, batch: Any, seed: Tensor) -> Loss:
-        loss, noise = self.loss(batch), SeededNoise(seed)
+        # Given the same seed, `loss` would draw the same numbers as the parts.
+        loss, noise = self.loss(batch, tf.bitwise.invert(seed)), SeededNoise(seed)
         added = {k: v for part in self.parts for k, v in part.losses(batch.rollout, noise).items()}
         return Loss(loss.value + sum(added.values()), metrics={**loss.metrics, **added})

@@ -1,4 +1,4 @@
-"""What an algorithm says about itself. The machinery does the rest."""
+"""The base class of every algorithm, and the types that its methods return."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -24,6 +24,8 @@ __all__ = [
 
 
 class Loss(NamedTuple):
+    """What a loss function returns."""
+
     value: Tensor
     """One loss per item, [B], which is averaged with any importance weights; or a scalar."""
     priorities: Tensor = None
@@ -57,7 +59,7 @@ class Update:
     _: dataclasses.KW_ONLY
     period: int = 1
     batch_size: int | None = None
-    """Gives it a batch of its own from replay. It then waits for the end of the fused call."""
+    """Samples a batch of this size for it, and runs it after the whole group of `fused_updates`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,6 +117,7 @@ class AgentDefinition:
         return ()
 
     def updates(self) -> Sequence[Update]:
+        """The changes without a gradient, such as copies to a target network."""
         return ()
 
     def finish(self, batch: NestedTensor, seed: Tensor) -> None:

@@ -161,6 +161,7 @@ class Rollout(NamedTuple):
 
 
 Experience: TypeAlias = Replayed | Queued | Rollouts
+"""What `AgentDefinition.experience` returns."""
 
 
 def masked_sequences(

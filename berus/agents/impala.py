@@ -70,7 +70,7 @@ class IMPALA(ActorCritic):
         """From sequences, [B, T + 1, ...], to a stack of one `Rollout`, [1, T, B, ...]."""
         return tree.map_structure(lambda x: x[None], as_rollout(batch))
 
-    def loss(self, batch: Rollout) -> Loss:
+    def loss(self, batch: Rollout, seed: Tensor) -> Loss:
         """The actor-critic loss, with V-trace's value targets and advantages.
 
         With `rho = min(max_ratio, pi / mu)` and `c = lambda * min(1, pi / mu)`, the target is

@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 Tensor: TypeAlias = Any
+"""A `tf.Tensor`, under a name that needs no import of TensorFlow."""
 
 
 class Noise(Protocol):

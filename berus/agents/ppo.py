@@ -141,7 +141,7 @@ class PPO(ActorCritic):
         rollouts = split_replayed(batch.replayed, shuffled.rollout, config.minibatches)
         return shuffled._replace(rollout=rollouts)
 
-    def loss(self, batch: Minibatch) -> Loss:
+    def loss(self, batch: Minibatch, seed: Tensor) -> Loss:
         """`-L_clip + value_cost * L_value - entropy_cost * entropy`, on one minibatch."""
         config, epsilon = self.config, self.config.clip_epsilon
         rollout, advantages, targets, old_log_prob = batch

@@ -13,6 +13,7 @@ from berus.replay.items import ItemLayout
 from berus.types import NestedSpec
 
 DEFAULT_PRIORITY_TABLE = "priority_table"
+"""The name of a table that is given none, as in Acme."""
 
 _BOOKKEEPING_BYTES = 64
 

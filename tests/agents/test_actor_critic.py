@@ -108,7 +108,7 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
 
     def loss(batch):
         prepared = agent.definition.prepare(tree.map_structure(tf.constant, batch), None)
-        return agent.definition.loss(tree.map_structure(lambda x: x[0], prepared)).value
+        return agent.definition.loss(tree.map_structure(lambda x: x[0], prepared), None).value
 
     assert loss(clean) == loss(dirty) != 0
 
@@ -165,7 +165,7 @@ def test_ppos_loss_is_the_clipped_surrogate_with_value_and_entropy_terms(ppo):
     rollout = Rollout(tf.ones([1, 6, 1]), *[None] * 6, extras, mask=ratio < 9)
     outputs = ppo.unroll(rollout)
     old_log_prob = outputs.policy.log_prob(extras["sample"]) - tf.math.log(ratio)
-    loss = ppo.loss(Minibatch(rollout, advantages, outputs.values + 2, old_log_prob))
+    loss = ppo.loss(Minibatch(rollout, advantages, outputs.values + 2, old_log_prob), None)
     surrogate = -np.mean([0.5, -0.75, 1.25, -2, 1.1])
     assert np.mean(losses.clipped_surrogate(ratio, advantages, 0.25)[0, :5]) == pytest.approx(
         surrogate, abs=1e-6

@@ -5,8 +5,10 @@ a run does not reach it. cloudpickle's by-value modules would miss an import ins
 Ray's `runtime_env` would not serve local workers.
 """
 
+import dataclasses
 import importlib.abc
 import importlib.machinery
+import io
 import pickle
 import sys
 import types
@@ -57,13 +59,24 @@ class Payload:
 
 def pack(value: object) -> bytes:
     """`value` as bytes for another process of this run. They are never stored."""
+    packed = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps(value))
+        _Pickler(packed).dump(value)
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(
             f"The factory cannot be sent to a worker process: {error}. Create such objects inside "
             "the factory, or put the factory in a file and name it as file.py:name."
         ) from None
+    return packed.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle would copy this marker with the fields of a dataclass from a notebook, and
+        # the copy would pass for a default value.
+        if value is dataclasses.MISSING:
+            return getattr, (dataclasses, "MISSING")
+        return super().reducer_override(value)
 
 
 class _Finder(importlib.abc.MetaPathFinder):

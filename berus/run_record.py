@@ -18,6 +18,8 @@ Kind = Literal["bsuite", "training"]
 RECORD_NAME = "run.json"
 VERSION_1 = "v1:"
 """Starts a hash of code that a record of version 1 held. Those were computed differently."""
+DIGEST_VERSION = 3
+"""From 3 on, the hash of code that uses berus's classes stays the same when berus changes."""
 
 _VERSION = 2
 _ONLY = {
@@ -30,16 +32,16 @@ _ONLY = {
 }
 """The fields that only one kind of run stores."""
 _HEADER = re.compile(rb'"format"\s*:\s*"berus-(bsuite|training)-run"')
+_TYPES = {"agent": str, "config": dict, "seed": int, "versions": dict, "digest_version": int}
 _MAX_BYTES = 16 * 2**20
-_STAND_IN = re.compile(r"'\S+ [0-9a-f]{16}'")
+_OBJECT = re.compile(r"'\S+ [0-9a-f]{16}'")
 """How a config describes an object: its name and its fingerprint."""
-
 _LIBRARIES = ("berus", "bsuite", "dm-env", "numpy")
 _FRAMEWORKS = ("jax", "sonnet", "tensorflow", "torch")
 
 
 class DamagedRecord(UsageError):
-    """A `run.json` that berus wrote, and can no longer read."""
+    """A `run.json` that berus wrote, and cannot read."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,8 @@ class RunRecord:
     """A built-in name, or the user's code as they named it."""
     agent_digest: str | None = None
     """A hash of the user's code for the agent and any players; None if all are built in."""
+    digest_version: int = DIGEST_VERSION
+    """How the hashes of code, and those of the `objects` in `config`, were computed."""
     has_agent_copy: bool = False
     """Whether berus keeps a copy of the agent's file in the folder."""
     config: dict[str, Any]
@@ -97,14 +101,14 @@ class RunRecord:
             return None
         try:
             content = _format(kind).read(path)
-            record = cls(kind=kind, **content)
+            record = cls(kind=kind, **{"digest_version": 2, **content})
         except NewerFormat as error:
             raise UsageError(str(error)) from None
         except ValueError as error:
             raise DamagedRecord(str(error)) from None
         except TypeError as error:
             raise DamagedRecord(f"{path} is damaged: {error}") from None
-        for field, wanted in ("agent", str), ("config", dict), ("seed", int), ("versions", dict):
+        for field, wanted in _TYPES.items():
             if not isinstance(getattr(record, field), wanted):
                 raise DamagedRecord(f"{path} is damaged: {field} is no {wanted.__name__}.")
         return record if "objects" in content else _from_version_1(record)
@@ -150,8 +154,9 @@ def _format(kind: Kind) -> Format:
 def _from_version_1(record: RunRecord) -> RunRecord:
     return dataclasses.replace(
         record,
+        digest_version=1,
         has_agent_copy=record.kind == "bsuite" and ".py:" in record.agent,
         agent_digest=record.agent_digest and f"{VERSION_1}{record.agent_digest}",
         environment_digest=record.environment_digest and f"{VERSION_1}{record.environment_digest}",
-        objects=[name for name, value in record.config.items() if _STAND_IN.search(repr(value))],
+        objects=[name for name, value in record.config.items() if _OBJECT.search(repr(value))],
     )

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from berus.errors import UsageError, unknown
-from berus.fingerprint import describe_code, fingerprint
+from berus.fingerprint import describe_code, fingerprint, is_berus_module
 from berus.payload import pack
 from berus.signals import Terminated
 from berus.sources import imported_sources, imports_in, loaded_sources, users_file
@@ -48,6 +48,10 @@ class FileCode:
         module = _run_file(self.path, self.source)
         return imported_sources(set(imports_in(self.source, "", module)) - {module.__name__})
 
+    def uses_berus(self) -> bool:
+        """Whether a `digest` from before `run_record.DIGEST_VERSION` 3 covered parts of berus."""
+        return False
+
     def version_1_digests(self) -> tuple[str, str]:
         """What version 1 of a bsuite record and of a training record hold for this code."""
         own = self.name, self.source
@@ -72,7 +76,10 @@ class ModuleCode:
 
     def sources(self) -> dict[str, bytes]:
         self.load()
-        return imported_sources([self.module], self.module)
+        return {} if self.uses_berus() else imported_sources([self.module], self.module)
+
+    def uses_berus(self) -> bool:
+        return is_berus_module(self.module)
 
     def version_1_digests(self) -> tuple[str, str]:
         sources = loaded_sources(also=self.module)
@@ -93,11 +100,14 @@ class ObjectCode:
             return pickle.loads(self.pickled)
 
     def digest(self) -> str:
-        own, modules = describe_code(self.load())
+        own, modules, _ = describe_code(self.load())
         return _digest(own, imported_sources(modules))
 
     def sources(self) -> dict[str, bytes]:
-        return imported_sources(describe_code(self.load())[1])
+        return imported_sources(describe_code(self.load()).modules)
+
+    def uses_berus(self) -> bool:
+        return describe_code(self.load()).uses_berus
 
     def version_1_digests(self) -> tuple[str, str]:
         return fingerprint((self.load(), loaded_sources())), fingerprint(self.load())
@@ -142,7 +152,8 @@ def forget_edited_modules() -> None:
 
 
 def _digest(own: object, sources: dict[str, bytes]) -> str:
-    _note_as_imported(sources.keys() - sys.modules.keys())  # A function will, once it is called.
+    # A module that is imported inside a function is not loaded yet, but will be once that runs.
+    _note_as_imported(sources.keys() - sys.modules.keys())
     return fingerprint(repr((own, sources)).encode())
 
 

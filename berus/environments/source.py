@@ -45,29 +45,15 @@ def load(name: EnvironmentLike, seed: int = 0) -> dm_env.Environment:
 
 
 @dataclasses.dataclass(frozen=True)
-class _LiveCode:
-    """A callable that stays in this process, so it is not copied and need not be picklable."""
-
-    function: Callable[..., Any]
-
-    def load(self) -> Any:
-        return self.function
-
-    def digest(self) -> str:
-        return locate(self.function).digest()
-
-    def version_1_digests(self) -> tuple[str, str]:
-        return locate(self.function).version_1_digests()
-
-
-@dataclasses.dataclass(frozen=True)
 class EnvironmentSource:
     """Where an environment comes from. It is cheap to make and to send; only calls load code."""
 
     name: str
-    code: UserCode | _LiveCode | None
-    """None for a built-in name."""
+    code: UserCode | None
+    """None for a built-in name, and for a `local_factory`."""
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    local_factory: Callable[..., Any] | None = None
+    """A callable that stays in this process, so it is not copied and need not be picklable."""
 
     @classmethod
     def of(
@@ -77,9 +63,9 @@ class EnvironmentSource:
         if isinstance(environment, EnvironmentSource):
             return environment
         if callable(environment):
-            code = locate(environment) if portable else _LiveCode(environment)
             function = getattr(environment, "func", environment)
-            return cls(getattr(function, "__name__", type(function).__name__), code)
+            name = getattr(function, "__name__", type(function).__name__)
+            return cls(name, locate(environment)) if portable else cls(name, None, {}, environment)
         if not isinstance(environment, str):
             raise UsageError(
                 f"The environment is a {type(environment).__name__}, but a name or a factory is "
@@ -105,11 +91,12 @@ class EnvironmentSource:
 
     def __call__(self, seed: int) -> dm_env.Environment:
         seed = checked("seed", seed, Natural)
-        if self.code is None:
+        factory = self.local_factory if self.code is None else self.code.load()
+        if self.code is None and factory is None:
             family, _, task = self.name.partition("?")[0].partition(":")
             module = importlib.import_module(f"berus.environments.{family}")
             return module.load(task, seed, self.options)
-        made = self._call_factory(self.code.load(), seed)
+        made = self._call_factory(factory, seed)
         if is_gymnasium(made):
             return GymWrapper(made, seed)
         if is_pettingzoo(made):

@@ -1,7 +1,8 @@
-"""What a command asks for, completed from a stored run, and how the two differ."""
+"""Decides whether a command continues a stored run, and fills in the options that it left out."""
 
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ from berus.agents.runtime.registry import BUILT_IN
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentSource, as_json, is_plain
-from berus.fingerprint import fingerprint
-from berus.run_record import VERSION_1, RunRecord, current_versions
+from berus.fingerprint import describe_code, fingerprint
+from berus.run_record import DIGEST_VERSION, VERSION_1, RunRecord, current_versions
 from berus.scorecard.redaction import without_secrets
 
 _FIXED = ("seed", "replay", "episodes", "stop_when_solved", "envs", "players", "shared_weights")
@@ -29,27 +30,32 @@ class Plan(NamedTuple):
     """Likewise, the options of the agent."""
     player_options: dict[str, dict[str, Any]]
     implied: dict[str, Any]
-    """What a record means that lacks an option, which was added to the agent later."""
+    """The value to assume for an option that a record lacks, because it was added later."""
     known: list[str] | None
     """The options that the agent has now; None if it takes any."""
     former_digests: frozenset[str | None]
-    """How a record of version 1 would name the same code."""
+    """The hashes that a record of version 1 would hold for the same code."""
+    parts_using_berus: frozenset[str]
+    """Which of "agent" and "environment" hold classes or functions of berus."""
+    options_using_berus: dict[str, Any]
+    """The options that do, as the record has them."""
 
     @property
     def note(self) -> str | None:
+        """Tells the user which stored options are taken over, if any are."""
         options = {k: without_secrets(k, v) for k, v in as_json(self.options).items()}
         listing = ", ".join(f"{k}={json.dumps(v)}" for k, v in (self.settings | options).items())
         return f"Using the stored options: {listing}." if listing else None
 
     def conflicts(self, old: RunRecord) -> list[str]:
-        """What makes `old` another run."""
+        """A line for each difference that keeps this plan from resuming `old`."""
         new = self.record
         if old.kind != new.kind:
             return [f"it is a {old.kind} run"]
         for part in _PARTS:
             was, now = getattr(old, part), getattr(new, part)
             # The same code with the same options is the same thing, by whichever path it is named.
-            same_code = getattr(old, f"{part}_digest") and not self._is_edited(old, part)
+            same_code = getattr(old, f"{part}_digest") and self._has_same_digest(old, part)
             if was != now and not (same_code and was.partition("?")[2] == now.partition("?")[2]):
                 return changed_settings({part: was}, {part: now})
         if (old.actors is None) != (new.actors is None):
@@ -58,7 +64,8 @@ class Plan(NamedTuple):
         before, after = ({name: getattr(run, name) for name in _FIXED} for run in (old, new))
         if old.agent_digest is not None and old.agent_digest == new.agent_digest:
             before["players"], after["players"] = map(_built_in, (old.players, new.players))
-        kept = {k: v for k, v in old.config.items() if self.known is None or k in self.known}
+        config = _with_current_hashes(old, self.options_using_berus)
+        kept = {k: v for k, v in config.items() if self.known is None or k in self.known}
         return changed_settings(before, after) + changed_settings(self.implied | kept, new.config)
 
     def edits(self, old: RunRecord) -> dict[str, str]:
@@ -68,22 +75,43 @@ class Plan(NamedTuple):
             part: f"the code of {getattr(self.record, part)},{players * (part == 'agent')} or of a "
             "module that it imports, has changed"
             for part in _PARTS
-            if self._is_edited(old, part)
+            if not (self._has_same_digest(old, part) or self._is_unverifiable(old, part))
         }
 
-    def _is_edited(self, old: RunRecord, part: str) -> bool:
+    def unverifiable(self, old: RunRecord) -> list[str]:
+        """The names of the code and options whose hashes in `old` neither prove nor refute an edit.
+
+        Before version 3, such a hash also covered berus's module names and inherited options, so
+        it cannot be computed again. Refusing the run would lose it, so it counts as unedited.
+        """
+        parts = [part for part in _PARTS if self._is_unverifiable(old, part)]
+        config = _with_current_hashes(old, self.options_using_berus)
+        options = [name for name, value in config.items() if value != old.config[name]]
+        return [getattr(self.record, part) for part in parts] + options
+
+    def _has_same_digest(self, old: RunRecord, part: str) -> bool:
         was, now = (getattr(run, f"{part}_digest") for run in (old, self.record))
-        return bool(was != now and was not in self.former_digests)
+        return bool(was == now or was in self.former_digests)
+
+    def _is_unverifiable(self, old: RunRecord, part: str) -> bool:
+        is_outdated = old.digest_version < DIGEST_VERSION and getattr(old, f"{part}_digest")
+        differs = not self._has_same_digest(old, part)
+        return bool(is_outdated) and differs and part in self.parts_using_berus
 
 
 class Plans(NamedTuple):
-    """Both ways. One may be a mistake and the other not, since some options need others."""
+    """The plan for a new run, and the one for resuming if a run is stored.
+
+    Either may be an error while the other is valid, since some options depend on others.
+    """
 
     fresh: Plan | UsageError
     resumed: Plan | UsageError | None
 
     @classmethod
     def of(cls, make: Callable[[RunRecord | None], Plan], stored: RunRecord | None) -> "Plans":
+        """Makes both with `make(record)`. Raises the error if neither can be followed."""
+
         def attempt(record: RunRecord | None) -> Plan | UsageError:
             try:
                 return make(record)
@@ -96,13 +124,14 @@ class Plans(NamedTuple):
         return plans
 
     def start(self) -> Plan:
+        """The plan for a new run. Raises its error, if it is one."""
         if isinstance(self.fresh, UsageError):
             raise self.fresh
         return self.fresh
 
 
 class Code(NamedTuple):
-    """What a run is made of, with the hashes of the user's part in it."""
+    """The agent, environment and players of a run, with the hashes of the user's code for them."""
 
     agent: AgentSource
     environment: EnvironmentSource | None
@@ -110,6 +139,7 @@ class Code(NamedTuple):
     agent_digest: str | None
     environment_digest: str | None
     former_digests: frozenset[str | None]
+    parts_using_berus: frozenset[str]
 
     @classmethod
     def of(
@@ -118,7 +148,7 @@ class Code(NamedTuple):
         environment: EnvironmentSource | None = None,
         players: Mapping[str, AgentSource] | None = None,
     ) -> "Code":
-        """It loads the user's code."""
+        """Loads the user's code, to hash it."""
         players, digest = players or {}, agent.digest()
         if any(player.code for player in players.values()):
             parts = [digest or agent.name, *(players[name].digest() for name in sorted(players))]
@@ -127,13 +157,25 @@ class Code(NamedTuple):
         codes = [source.code for source in (agent, environment) if source and source.code]
         former = [VERSION_1 + d for code in codes for d in code.version_1_digests()]
         unhashed = [] if agent.code else [None]  # Version 1 did not hash players.
-        return cls(agent, environment, players, digest, other, frozenset([*former, *unhashed]))
+        sources = {"agent": [agent, *players.values()], "environment": [environment]}
+        using_berus = frozenset(
+            part
+            for part, own in sources.items()
+            if any(source and source.code and source.code.uses_berus() for source in own)
+        )
+        digests = digest, other, frozenset([*former, *unhashed])
+        return cls(agent, environment, players, *digests, using_berus)
 
 
 def plan_run(
     code: Code, options: Mapping[str, Any], named: Mapping[str, Any], stored: RunRecord | None
 ) -> Plan:
-    """`named` has fields of the record, with None for those that the user left out."""
+    """The plan that resumes `stored`, or that starts a new run if `stored` is None.
+
+    Args:
+        options: the agent's options that the user named.
+        named: fields of the record, with None for those that the user left out.
+    """
     agent, environment, players = code.agent, code.environment, code.players
     base = RunRecord(agent=agent.name, config={})
     settings = {
@@ -147,7 +189,8 @@ def plan_run(
     digests = {code.agent_digest, *code.former_digests} - {None}
     inherited = {}
     if stored and (stored.agent == agent.name or stored.agent_digest in digests):
-        inherited = _inherited(agent, stored.config, stored.objects, options)
+        before = _with_current_hashes(stored, _options_using_berus(agent.defaults()))
+        inherited = _inherited(agent, before, stored.objects, options)
     config = dataclasses.replace(agent, replay=record.replay).config({**inherited, **options})
     player_options = {
         name: _inherited(player, stored.player_configs[name], [], {})
@@ -180,6 +223,8 @@ def plan_run(
         implied=as_json(agent.defaults() | agent.values_before()),
         known=agent.option_names(),
         former_digests=code.former_digests,
+        parts_using_berus=code.parts_using_berus,
+        options_using_berus=_options_using_berus(config),
     )
 
 
@@ -193,8 +238,28 @@ def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str
     return [f"{name}: was {was}, is now {now}" for name, (was, now) in pairs.items() if was != now]
 
 
+def _options_using_berus(options: Mapping[str, Any]) -> dict[str, Any]:
+    objects = {name: value for name, value in options.items() if not is_plain(value)}
+    return as_json({name: x for name, x in objects.items() if describe_code(x).uses_berus})
+
+
+def _with_current_hashes(old: RunRecord, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The config of `old`, taking from `options` each that differs only in an outdated hash."""
+
+    def without_hashes(value: Any) -> str:
+        return re.sub(r' [0-9a-f]{16}"', '"', json.dumps(value, sort_keys=True))
+
+    if old.digest_version >= DIGEST_VERSION:
+        return old.config
+    return old.config | {
+        name: value
+        for name, value in options.items()
+        if name in old.config and without_hashes(value) == without_hashes(old.config[name])
+    }
+
+
 def _built_in(players: Mapping[str, str]) -> dict[str, str]:
-    """The hash stands for the others, by whichever path they are named."""
+    """Drops the paths of the user's own players, whose hash already identifies them."""
     return {agent: name if name in BUILT_IN else "your code" for agent, name in players.items()}
 
 

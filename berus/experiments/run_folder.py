@@ -34,7 +34,7 @@ _RESULTS: dict[Kind, list[str]] = {
         *(f"logs/{label}/logs.csv" for label in ("train", "learner", "evaluation")),
     ],
 }
-"""The patterns of the files that would be a loss."""
+"""The patterns of the files that hold results, which only --force deletes."""
 _OTHERS: dict[Kind, list[str]] = {
     "bsuite": [*(f"times/{n}.json" for n in _IDS), *(f"failures/{n}.txt" for n in _IDS)],
     "training": [
@@ -115,34 +115,34 @@ def _is_held(path: Path) -> bool:
 
 
 class RunFolder:
-    """berus deletes and replaces only the files that its record in the folder accounts for."""
+    """Starts or resumes the run in `path`. It deletes only files that `run.json` accounts for."""
 
     def __init__(self, path: Path, kind: Kind, lock: FolderLock, agent_text: bytes | None) -> None:
         self.path = path
         self.lock = lock
         self._kind = kind
         self._agent_text = agent_text
-        self._chosen_over: RunRecord | None = None
+        self._found_record: RunRecord | None = None
         """The record that `choose` found."""
-        self._continued: RunRecord | None = None
+        self._pending_record: RunRecord | None = None
         """The record to write once edited code has learned something."""
 
     def choose(
         self, plans: Plans, force: bool, may_go_on: Callable[[], bool] = lambda: False
     ) -> Plan:
-        """The plan to follow. It changes nothing, and raises UsageError if neither is open.
+        """Picks the new run or the resumed one. Changes nothing; raises UsageError for a conflict.
 
-        An edited agent may take up a checkpoint, since mending a fault should not cost a long
-        run. But finished results are never passed off as its own.
+        An edited agent may continue from a checkpoint if `may_go_on()`, since fixing a bug should
+        not cost a long run. But finished results are never reported as the edited agent's.
         """
         with self.lock.exclusive():
             kind = kind_of(self.path)
-            self._chosen_over = self._readable_record() if kind else None
+            self._found_record = self._readable_record() if kind else None
             self._refuse_others_files()
             if kind is None:
                 return plans.start()
-            precious = _has_results(self.path, kind)
-            plan = (plans.resumed if precious else None) or plans.start()
+            has_results = _has_results(self.path, kind)
+            plan = (plans.resumed if has_results else None) or plans.start()
             conflicts, edits = self._differences(plan)
             if edits and force and not conflicts and isinstance(plan, Plan):
                 if self.lock.others():
@@ -151,10 +151,10 @@ class RunFolder:
             if "agent" in edits and not may_go_on():
                 conflicts += [*edits.values(), *self._changed_lines()]
             if not conflicts and isinstance(plan, Plan):
-                return plan._replace(resumes=precious or bool(self.lock.others()))
+                return plan._replace(resumes=has_results or bool(self.lock.others()))
             if self.lock.others():
                 raise self._in_use(conflicts)
-            if precious and not force:
+            if has_results and not force:
                 listing = "".join(f"\n  {line}" for line in conflicts)
                 raise UsageError(
                     f"{self.path} holds a different run:{listing}\nNothing there was changed. "
@@ -168,7 +168,7 @@ class RunFolder:
             if self.lock.others() and (old := self._readable_record()):
                 if not (plan.conflicts(old) or plan.edits(old)):
                     return
-                if old != self._chosen_over:
+                if old != self._found_record:
                     raise self._in_use(plan.conflicts(old) or plan.edits(old).values())
             # The old record stays until its files are gone, so none is ever unaccounted for.
             owned = self._owned()
@@ -176,7 +176,7 @@ class RunFolder:
             self._write(plan.record)
 
     def resume(self, plan: Plan) -> None:
-        """Brings the record up to date, but for edited code, which has made nothing yet."""
+        """Updates the record. The hashes of edited code wait for `adopt_edits`."""
         with self.lock.exclusive():
             old = RunRecord.read(self.path)
             assert old is not None
@@ -187,7 +187,13 @@ class RunFolder:
                 advice = " To start again, choose another --out or add --force." if edits else ""
                 message = f"Since {self.path} was begun: {'; '.join(changes)}.{advice}"
                 warnings.warn(message, stacklevel=2)
-            self._continued = dataclasses.replace(
+            if names := ", ".join(plan.unverifiable(old)):
+                warnings.warn(
+                    f"{self.path} comes from an earlier berus, whose hash of {names} cannot be "
+                    "checked. The run resumes. If you have edited that code, choose another --out.",
+                    stacklevel=2,
+                )
+            self._pending_record = dataclasses.replace(
                 plan.record,
                 has_agent_copy=old.has_agent_copy or plan.record.has_agent_copy,
                 versions=old.versions,
@@ -197,19 +203,19 @@ class RunFolder:
                 edited_at=old.edited_at,
             )
             if edits:
-                names = "agent_digest", "environment_digest", "has_agent_copy"
-                code = {name: getattr(old, name) for name in names}
-                dataclasses.replace(self._continued, **code).write(self.path)
+                fields = "agent_digest", "environment_digest", "digest_version", "has_agent_copy"
+                code = {name: getattr(old, name) for name in fields}
+                dataclasses.replace(self._pending_record, **code).write(self.path)
                 return
-            if self._continued != old:
-                self._write(self._continued)
-            self._continued = None
+            if self._pending_record != old:
+                self._write(self._pending_record)
+            self._pending_record = None
 
     def adopt_edits(self, step: int) -> None:
-        """Call it before saving what was learned since `step`. It records any edited code."""
-        if record := self._continued:
+        """Records that edited code, if any, ran from `step` on. Call it before each checkpoint."""
+        if record := self._pending_record:
             self._write(dataclasses.replace(record, edited_at=[*record.edited_at, step]))
-            self._continued = None
+            self._pending_record = None
 
     def _owned(self) -> list[str]:
         """The patterns of the files that the folder's record accounts for."""

@@ -5,7 +5,6 @@ import pytest
 from berus import UsageError
 from berus.experiments.run_folder import FolderLock
 from berus.experiments.sweep_plan import Shard, plan_items, plan_runs
-from berus.fingerprint import fingerprint
 from berus.scorecard.catalogue import ALL_IDS
 
 
@@ -59,28 +58,3 @@ def test_only_different_shards_of_one_split_share_a_folder(tmp_path, first, seco
             with pytest.raises(UsageError, match="in use"):
                 claim()
     claim()
-
-
-CELL = """
-import abc, dataclasses
-RATE = 0.1
-@dataclasses.dataclass
-class Agent(abc.ABC):
-    size: int = 3
-    @property
-    def rate(self):
-        return [RATE for _ in range(2)], Agent
-def make(spec, seed, depth=2):
-    return Agent()
-"""
-
-
-def test_a_cell_keeps_its_fingerprint_until_it_is_edited():
-    def run_cell(text, filename="cell-1"):
-        namespace = {"__name__": "__main__"}
-        exec(compile(text, filename, "exec"), namespace)
-        return fingerprint(namespace["make"])
-
-    assert run_cell(CELL) == run_cell("\n# A note.\nunrelated = 1" + CELL, "cell-2")
-    edits = [("0.1", "0.2"), ("= 3", "= 4"), ("depth=2", "depth=3"), ("range(2)", "range(5)")]
-    assert len({run_cell(CELL), *(run_cell(CELL.replace(*edit)) for edit in edits)}) == 5

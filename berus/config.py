@@ -122,7 +122,11 @@ def documented_options(kind: type) -> dict[str, tuple[Any, str]]:
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:
-    """`value` as the type `hint`, or a UsageError that says what `name` should be."""
+    """Returns `value` as the type `hint`, as in `checked("size", size, Count)`.
+
+    Raises:
+        UsageError: if it has another type or is out of range. The message calls it `name`.
+    """
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         value = checked(name, value, arguments[0])

@@ -23,7 +23,7 @@ class NewerFormat(ValueError):
 
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[None]:
-    """Names `path` in an error of the block that names no file, as that of a full disk does not."""
+    """Adds `path` to any OSError in the block that names no file, such as that for a full disk."""
     try:
         yield
     except OSError as error:
@@ -144,7 +144,7 @@ class Format(NamedTuple):
 
 
 def numbered(values: Iterable[Any]) -> dict[str, Any]:
-    """A list in the form that an archive holds. `list(folder.values())` gives it back."""
+    """A list as a dict by position, which an archive can hold. `values()` gives it back."""
     return {str(number): value for number, value in enumerate(values)}
 
 

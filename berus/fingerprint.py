@@ -135,13 +135,18 @@ def _own_body(kind: type) -> list[tuple[str, Any]]:
     body, derived = dict(vars(kind)), [*_CLASS_BOOKKEEPING, *_FROM_BASES]
     if fields := body.get("__dataclass_fields__"):
         derived += _FROM_FIELDS
-        if init := getattr(body.get("__init__"), "__code__", None):
-            parameters = init.co_varnames[1 : init.co_argcount + init.co_kwonlyargcount]
-            if init.co_filename == "<string>" and fields.keys() >= set(parameters):
-                derived.append("__init__")
-        for name in body.get("__annotations__", ()):
-            body[name] = body.get(name), fields[name].default_factory
+        if _has_init_with_inherited_options(kind):
+            derived.append("__init__")
+        for name in fields.keys() & body.get("__annotations__", {}).keys():
+            body[name] = fields[name].default, fields[name].default_factory
     return sorted(item for item in body.items() if item[0] not in derived)
+
+
+def _has_init_with_inherited_options(kind: type) -> bool:
+    """Whether it extends a dataclass of berus's, and `__init__` lists every field, as generated."""
+    names = getattr(getattr(vars(kind).get("__init__"), "__code__", None), "co_varnames", ())
+    inherits = any(_is_from_berus(base) and dataclasses.is_dataclass(base) for base in kind.__mro__)
+    return inherits and all(field.name in names for field in dataclasses.fields(kind) if field.init)
 
 
 def _is_from_berus(value: Any) -> bool:

@@ -12,9 +12,10 @@ _FLOATS = frozenset({float, np.float32, np.float64})
 
 
 class NotFinite(FloatingPointError, ValueError):
-    """A number from the environment. The agent has not taken it in, and is as it was."""
+    """The environment gave a NaN or an infinity. The agent has not used it, and is unchanged."""
 
     names_step = False
+    """Whether the message already says at which step."""
 
 
 def is_finite(value: Any) -> bool:
@@ -31,7 +32,7 @@ def is_finite(value: Any) -> bool:
         return True
     if is_nest(value):
         return all(map(is_finite, value.values() if hasattr(value, "values") else value))
-    # A tensor that NumPy cannot read, such as one on a GPU, is its owner's business.
+    # A tensor that NumPy cannot read, such as one on a GPU, is not checked.
     try:
         return is_finite(np.asarray(value))
     except (TypeError, ValueError, RuntimeError):

@@ -215,13 +215,13 @@ def spec_from_json(data: Mapping[str, Any]) -> NestedSpec:
     if "fields" in data:
         kind: Any = getattr(sys.modules.get(data["module"]), data["name"], None)
         if list(getattr(kind, "_fields", [None])) != data["fields"]:
-            kind = _stand_in(data["name"], tuple(data["fields"]))
+            kind = _named_tuple(data["name"], tuple(data["fields"]))
         return kind._make(parts)
     return parts if data["list"] else tuple(parts)
 
 
 @functools.cache
-def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     return collections.namedtuple(name, fields)
 
 

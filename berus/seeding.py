@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 FRAMEWORKS = ("tensorflow", "torch")
-"""Those with a global generator. It can be seeded only once they are imported."""
+"""The frameworks with a global generator, which can be seeded only once they are imported."""
 
 
 def seed_globals(seed: int, *, tensorflow: bool = True) -> None:
@@ -22,7 +22,10 @@ def seed_globals(seed: int, *, tensorflow: bool = True) -> None:
 
 @contextlib.contextmanager
 def globals_seeded(seed: int) -> Iterator[None]:
-    """Seeds them for the block, and then puts them back. TensorFlow's cannot be, so it is left."""
+    """Seeds the global generators for the block, and restores their states afterwards.
+
+    TensorFlow's state cannot be restored, so its generator is left alone.
+    """
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-_ECHO_SECONDS = 1.0
+_DUPLICATE_SECONDS = 1.0
 """Tools such as `timeout` signal a process and then its group, which is one request, not two."""
 
 
@@ -30,7 +30,10 @@ def exit_on_sigterm() -> Iterator[None]:
 
 @contextlib.contextmanager
 def handler_kept(number: int, meanwhile: Callable[..., Any] | None = None) -> Iterator[None]:
-    """Puts a signal's handler back after the block. Only the main thread has handlers."""
+    """Restores a signal's handler after the block, which runs with `meanwhile` if that is given.
+
+    Outside the main thread, which alone can set handlers, it does nothing.
+    """
     before = signal.getsignal(number)
     if before is None or threading.current_thread() is not threading.main_thread():
         yield
@@ -69,5 +72,5 @@ class DeferredSignals(contextlib.ExitStack):
 
     def _hold(self, number: int, _: object) -> None:
         before, self._held = self._held, (number, time.monotonic())
-        if before and (number == signal.SIGINT or self._held[1] - before[1] > _ECHO_SECONDS):
+        if before and (number == signal.SIGINT or self._held[1] - before[1] > _DUPLICATE_SECONDS):
             self.deliver()

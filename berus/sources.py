@@ -56,7 +56,8 @@ def imports_in(source: bytes, package: str, module: types.ModuleType | None) -> 
                     if ast.unparse(function).endswith(("import_module", "__import__")):
                         with contextlib.suppress(ImportError):
                             yield importlib.util.resolve_name(name, package)
-    # What was imported under a computed name. A package also holds what others imported from it.
+    # These find what was imported under a computed name. A package's own submodules are left out,
+    # since they become its attributes whoever imports them.
     own = f"{getattr(module, '__name__', '')}."
     for value in list(vars(module).values()) if module else ():
         if isinstance(value, type | types.FunctionType):

@@ -50,6 +50,7 @@ import dataclasses
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MyConfig(Config):
     depth: int = 2
+    _: dataclasses.KW_ONLY
     layers: list = dataclasses.field(default_factory=list)
 @dataclasses.dataclass
 class Counter:

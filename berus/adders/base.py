@@ -70,7 +70,7 @@ class BaseAdder(Adder):
         in_flight = checked("max_in_flight_items", max_in_flight_items, Natural | None)
         self._synchronous = in_flight == 0
         self._history_length = checked("history_length", history_length, Count | None)
-        self._use_next_extras = use_next_extras
+        self.use_next_extras = use_next_extras
         self._destination = as_destination(client)
         self._priority_fns = _checked_priority_fns(
             self._destination.default_priority_fns if priority_fns is None else priority_fns
@@ -97,12 +97,12 @@ class BaseAdder(Adder):
 
     def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
         check_first(timestep, self._observation is not None)
-        if not self._use_next_extras and is_given(extras):
+        if not self.use_next_extras and is_given(extras):
             raise ValueError("add_first takes extras only if the adder has use_next_extras=True.")
         if not self._settled:
             self._inputs = Inputs(self._declared_inputs())
         observation = self._inputs.take("observation", timestep.observation)
-        self._extras = self._inputs.take("extras", extras) if self._use_next_extras else None
+        self._extras = self._inputs.take("extras", extras) if self.use_next_extras else None
         self._observation = observation
 
     def add(
@@ -131,7 +131,7 @@ class BaseAdder(Adder):
             action, timestep, extras, self._broadcasts_outcome
         )
         next_extras = None
-        if self._use_next_extras:
+        if self.use_next_extras:
             extras, next_extras = self._extras, extras
         steps, start = self._steps, self._flags[not self._count]
         oldest = steps.pop(0) if len(steps) == self._history_length else None

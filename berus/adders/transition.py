@@ -97,12 +97,12 @@ class NStepTransitionAdder(BaseAdder, HasSignature):
         ):
             reward, discount = self._returns.over(steps)
         fields = (observation, action, reward, discount, window.next_observation, extras)
-        if self._use_next_extras:
+        if self.use_next_extras:
             return NextExtrasTransition(*fields, window.next_extras)
         return tuple.__new__(Transition, fields)
 
     def _input_specs(self, signature: NestedSpec) -> Mapping[str, NestedSpec]:
-        return input_specs(signature, NextExtrasTransition if self._use_next_extras else Transition)
+        return input_specs(signature, NextExtrasTransition if self.use_next_extras else Transition)
 
 
 class MonteCarloAdder(BaseAdder, HasSignature):

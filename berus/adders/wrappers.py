@@ -26,6 +26,11 @@ class ForkingAdder(Adder):
             if not hasattr(adder, "add_first") or isinstance(adder, type):
                 raise UsageError(f"{type(self).__name__} needs an adder, but got {adder!r}.")
 
+    @property
+    def use_next_extras(self) -> bool:
+        """Whether any of the adders takes the extras of the next timestep."""
+        return any(getattr(adder, "use_next_extras", False) for adder in self._adders)
+
     def add_first(self, timestep: dm_env.TimeStep, extras: NestedArray = ()) -> None:
         # Only an adder with `use_next_extras` has to take the second argument.
         arguments = (timestep, extras) if is_given(extras) else (timestep,)

@@ -21,7 +21,7 @@ COMMANDS = {
     "agents": "list the built-in agents, or the options of one",
     "check": "find where an environment breaks dm_env's rules or its own specs",
 }
-"""Each lives in `berus.cli._NAME`, which has `add_arguments(parser)` and `run(arguments)`."""
+"""Each lives in `berus.cli.NAME`, which has `add_arguments(parser)` and `run(arguments)`."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,23 +29,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     silence_tensorflow()
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _print_to_stderr(f"warning: {message}")
             status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except UsageError as error:
-        _tell(f"error: {error}")
+        _print_to_stderr(f"error: {error}")
         return 2
     except KeyboardInterrupt:
-        _tell("interrupted.")
+        _print_to_stderr("interrupted.")
         return 130
     except Terminated:
-        _tell("terminated.")
+        _print_to_stderr("terminated.")
         return 143
     except BrokenPipeError:  # As in `berus report DIR | head`. Python flushes once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (OSError, FloatingPointError) as error:
-        _tell(f"error: {error}")
+        _print_to_stderr(f"error: {error}")
         return 1
     return status
 
@@ -124,5 +124,5 @@ def _is_pair(word: str) -> bool:
     return "=" in word and not word.startswith("-")
 
 
-def _tell(message: str) -> None:
+def _print_to_stderr(message: str) -> None:
     print(f"berus: {message}", file=sys.stderr)

@@ -28,6 +28,9 @@ class Probe(Game):
 
     _random: np.random.Generator
 
+    def seed(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+
     @property
     def optimal_return(self) -> float:
         """What the best policy gets in every episode."""
@@ -331,7 +334,7 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
     if task not in PROBES:
         raise unknown("probe", task, PROBES)
     probe = make_config(PROBES[task], options)
-    probe._random = np.random.default_rng(seed)
+    probe.seed(seed)
     return probe
 
 

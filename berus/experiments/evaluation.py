@@ -29,10 +29,10 @@ DEFAULT_EPISODE_LIMIT = 100_000
 
 _EPISODES = 10
 _EVALUATIONS = 10
-_FREE_STEPS = 1000
-"""What the shortest run may spend. Most benchmarks end their episodes by then."""
-_SHARE = 0.5
-"""Of the steps of training, beyond which evaluations are skipped."""
+_MIN_BUDGET_STEPS = 1000
+"""The evaluation steps that even the shortest run may take. Most tasks' episodes end by then."""
+_BUDGET_FRACTION = 0.5
+"""Evaluations are skipped once they have taken this fraction of the training steps."""
 
 Factory = Callable[[int], dm_env.Environment]
 ActorFactory = Callable[[int], contextlib.AbstractContextManager[Actor]]
@@ -49,7 +49,11 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationPlan:
-    """What the user named is obeyed. Where they named nothing, the cost is kept within bounds."""
+    """When to evaluate during training, on which environments and for how long.
+
+    `every`, `episodes` and `episode_limit` are None where the user gave no value. Their defaults
+    keep evaluation cheap beside training.
+    """
 
     sets: Mapping[str, Sequence[EnvironmentSource]]
     every: int | None
@@ -59,21 +63,22 @@ class EvaluationPlan:
     seed: int = 0
     agent_digest: str | None = None
     longest_episode: int = 0
-    """Of training."""
+    """The length of the longest training episode so far."""
 
     @property
     def period(self) -> int:
+        """The training steps between evaluations."""
         return -(-self.total_steps // _EVALUATIONS) if self.every is None else self.every
 
     @property
     def limit(self) -> int:
-        """By default, well beyond the length at which episodes have been seen to end."""
-        usual = max(_FREE_STEPS, self.total_steps // _EVALUATIONS, 2 * self.longest_episode)
+        """The steps after which an episode is truncated; by default, well above the longest yet."""
+        usual = max(_MIN_BUDGET_STEPS, self.total_steps // _EVALUATIONS, 2 * self.longest_episode)
         return self.episode_limit or min(usual, DEFAULT_EPISODE_LIMIT)
 
     def can_afford(self, spent: float, trained: int) -> bool:
-        """Whether to play one more, after `spent` steps of evaluation and `trained` of training."""
-        return self.every is not None or spent < max(_FREE_STEPS, _SHARE * trained)
+        """Whether to evaluate, after `spent` steps of evaluation and `trained` of training."""
+        return self.every is not None or spent < max(_MIN_BUDGET_STEPS, _BUDGET_FRACTION * trained)
 
     def identities(self) -> dict[str, str]:
         """For each set, a hash of all that its scores depend on, but for weights and `limit`."""
@@ -90,7 +95,10 @@ class EvaluationPlan:
         stop: Callable[[], bool] = lambda: False,
         scored: Sequence[Any] | None = None,
     ) -> Scores | None:
-        """None if it was stopped. It always plays the same seeds, so that scores compare."""
+        """Scores a policy on each set, or returns None if `stop()` became true.
+
+        It always uses the same seeds, so that the scores of different policies are comparable.
+        """
         outcomes: dict[str, list[Outcome]] = {name: [] for name in self.sets}
         for name, sources in self.sets.items():
             for number, source in enumerate(sources):
@@ -115,7 +123,7 @@ def _identity(source: EnvironmentSource) -> object:
 
 
 def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
-    """What a policy depends on, leaf by leaf, in words."""
+    """The shape or number of values of each observation and action leaf, in words, by its path."""
     leaves = [
         *named_leaves(spec.observations, "observation"),
         *named_leaves(spec.actions, "action"),
@@ -127,6 +135,7 @@ def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
 
 
 def check_same_spec(name: str, spec: EnvironmentSpec, trained: Mapping[str, str]) -> None:
+    """Raises UsageError unless `spec` matches `trained`, which comes from `describe_spec`."""
     found = describe_spec(spec)
     for path in {**trained, **found}:
         if found.get(path) != trained.get(path):
@@ -154,7 +163,7 @@ def play(
     recorder: Adder | None = None,
     stop: Callable[[], bool] = lambda: False,
 ) -> Iterator[Outcome]:
-    """Episode after episode, until `stop()` is true."""
+    """Yields the outcome of episode after episode, without updates, until `stop()` is true."""
     attach(actor, (environment,))
     monitor = _Monitor(environment, episode_limit, recorder)
     for length in play_episodes(monitor, actor, should_update=False, stop=stop):
@@ -202,6 +211,7 @@ def by_agent(name: str, rewards: Sequence[Mapping[Any, Any]]) -> dict[str, float
 def summary(
     outcomes: Sequence[Outcome], limit: int, scored: Sequence[Any] | None
 ) -> dict[str, Any]:
+    """The statistics of `outcomes`. With several agents, `scored` lists those that count."""
     rewards, lengths, cut = zip(*outcomes, strict=True)
     returns = [total_of(reward, scored) for reward in rewards]
     return {

@@ -18,7 +18,7 @@ DisplayT = TypeVar("DisplayT", bound="_Display")
 
 
 class _Display:
-    """With `visible` false, it shows only what it is told to `say`."""
+    """A bar, and lines above it. With `visible` false, only the lines given to `say` are shown."""
 
     def __init__(self, visible: bool) -> None:
         self._visible = visible
@@ -32,7 +32,7 @@ class _Display:
             refresh_per_second=2,
         )
         self._task = self._bar.add_task("", total=1)
-        self._log_is_due = Throttle(_LOG_SECONDS)
+        self._log_throttle = Throttle(_LOG_SECONDS)
         self._start = 0.0
         self._warnings: set[str] = set()
 
@@ -55,13 +55,13 @@ class _Display:
 
     def _open(self) -> None:
         self._start = time.monotonic()
-        self._log_is_due.ready()
+        self._log_throttle.ready()
         if self._visible and self._is_live:
             self._bar.start()
 
     def _show(self, fraction: float, status: str) -> None:
         self._bar.update(self._task, completed=fraction, description=status)
-        if not self._is_live and self._log_is_due.ready():
+        if not self._is_live and self._log_throttle.ready():
             self.note(status)
 
 
@@ -79,13 +79,13 @@ class SweepProgress(_Display):
         self._running[job] = fraction * self._weights[job]
         self._show(*self._status())
 
-    def end(self, job: int, news: str) -> None:
+    def end(self, job: int, message: str) -> None:
         self._running.pop(job, None)
         self._ended += 1
         self._ended_weight += self._weights[job]
         done, status = self._status()
         self._bar.update(self._task, completed=done, description=status)
-        self.note(news if self._is_live else f"{news} [{status}]")
+        self.note(message if self._is_live else f"{message} [{status}]")
 
     def _status(self) -> tuple[float, str]:
         done = (self._ended_weight + sum(self._running.values())) / self._total_weight

@@ -157,7 +157,10 @@ class Code(NamedTuple):
         codes = [source.code for source in (agent, environment) if source and source.code]
         former = [VERSION_1 + d for code in codes for d in code.version_1_digests()]
         unhashed = [] if agent.code else [None]  # Version 1 did not hash players.
-        sources = {"agent": [agent, *players.values()], "environment": [environment]}
+        sources: dict[str, list[AgentSource | EnvironmentSource | None]] = {
+            "agent": [agent, *players.values()],
+            "environment": [environment],
+        }
         using_berus = frozenset(
             part
             for part, own in sources.items()

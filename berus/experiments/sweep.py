@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from berus import scorecard
+from berus import scorecard, specs
+from berus.agents.runtime.registry import check_built_in
 from berus.config import Count, checked
 from berus.environments import mnist
 from berus.errors import UsageError
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from berus.scorecard import Report
 
 _FAILURES_LISTED = 5
+_NUMBER = specs.Array((), float)
+_ANY_ID = specs.EnvironmentSpec(None, specs.DiscreteArray(2), _NUMBER, _NUMBER)
+"""What all of bsuite has in common: one discrete action, and a number for a reward."""
 
 
 class SweepError(RuntimeError):
@@ -87,6 +91,8 @@ def bsuite(
     if replay is not None:
         check_backend(replay)
     source = AgentSource.of(agent)
+    if source.code is None:
+        check_built_in(source.name, _ANY_ID)
     ids = select([s for part in selectors for s in ([part] if isinstance(part, str) else part)])
     runs = plan_runs(Path(out).expanduser(), seed, seeds, config or {}, grid or {})
     workers = checked("workers", workers, Count | None)

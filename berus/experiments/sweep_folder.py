@@ -15,7 +15,7 @@ _TIME = Format("berus-bsuite-time", 1)
 
 
 class SweepFolder(RunFolder):
-    """An id is finished exactly when its CSV file exists, since that is written whole, and last."""
+    """A bsuite run's folder. An id is finished once its CSV file, written last, exists."""
 
     def end(self) -> None:
         """Brings the record's total time up to date, unless the disk is too full for it."""
@@ -28,8 +28,8 @@ class SweepFolder(RunFolder):
         return results_path(self.path, bsuite_id).exists()
 
     def save(self, bsuite_id: str, outcome: Outcome) -> None:
-        effort = {"seconds": outcome.seconds, "episodes": outcome.episodes, "steps": outcome.steps}
-        _write(self._time_path(bsuite_id), _TIME.dumps(effort))
+        timing = {"seconds": outcome.seconds, "episodes": outcome.episodes, "steps": outcome.steps}
+        _write(self._time_path(bsuite_id), _TIME.dumps(timing))
         self._failure_path(bsuite_id).unlink(missing_ok=True)
         _write(results_path(self.path, bsuite_id), outcome.csv)
 

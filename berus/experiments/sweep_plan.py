@@ -1,4 +1,4 @@
-"""Which runs a sweep has, which of their ids fall to this command, and in what order."""
+"""Lists the runs of a sweep, and the ids that this shard runs, in order."""
 
 import itertools
 import math
@@ -103,7 +103,7 @@ def plan_runs(
 
 
 def plan_items(caps: Sequence[int | None], ids: Iterable[str], shard: Shard) -> list[Item]:
-    """The shard's items, longest first. Dealing them out in that order makes shards even.
+    """The shard's items, longest first. Assigning them in turn keeps shards even.
 
     `caps` has each run's limit on episodes.
     """

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.registry import check_built_in
 from berus.config import Count, Natural, Positive, checked
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
@@ -20,6 +21,7 @@ from berus.loops import EnvLoopObserver
 from berus.machine import share_gpu, silence_tensorflow
 from berus.run_record import VERSION_1
 from berus.signals import exit_on_sigterm
+from berus.specs import has_several_agents
 from berus.user_code import forget_edited_modules
 
 
@@ -128,6 +130,8 @@ def train(
         progress=progress,
         spec=checked_spec(environment_source, sets),
     )
+    if request.agent.code is None and not has_several_agents(request.spec):
+        check_built_in(request.agent.name, request.spec)
     stored = stored_record(path, "training")
     plans = Plans.of(request.plan, stored)
 

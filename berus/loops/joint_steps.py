@@ -17,11 +17,11 @@ from berus.wrappers.leaves import snapshot
 
 
 class ParallelFeed:
-    """Passes the timesteps on as they are, with the environment's extras."""
+    """An observer that gives an adder each timestep as it is, with the environment's extras."""
 
     def __init__(self, adder: Adder) -> None:
         self._adder: Any = adder
-        self._takes_next_extras = _takes_next_extras(adder)
+        self._takes_next_extras = bool(getattr(adder, "use_next_extras", False))
 
     def observe_first(self, env: dm_env.Environment, timestep: dm_env.TimeStep) -> None:
         self._begin(timestep, _extras(env))
@@ -53,10 +53,11 @@ class _Turn:
 
 
 class TurnFeed(ParallelFeed):
-    """Makes the k-th joint step of each agent's k-th turn, once all those turns are over.
+    """An observer that gives an adder the turns of a turn-based game as joint steps.
 
-    An agent that joins late starts with the next joint step that is made. A joint timestep has the
-    extras of the earliest turn in it.
+    Joint step k holds every agent's k-th turn, and is added once all those turns are over. An agent
+    that joins late starts with the next joint step. A joint timestep has the extras of the earliest
+    turn in it.
     """
 
     def __init__(self, adder: Adder, spec: MultiAgentSpec) -> None:
@@ -73,16 +74,16 @@ class TurnFeed(ParallelFeed):
         self._to_move: dict[AgentID, _Turn] = {}
         self._previous: dict[AgentID, _Turn] | None = None
         """The turns of the latest joint timestep whose outcome is still to be passed on."""
-        self._note(env, timestep)
+        self._queue_turns(env, timestep)
 
     def observe(self, env: dm_env.Environment, timestep: dm_env.TimeStep, action: Any) -> None:
         for agent, turn in self._to_move.items():
             turn.action = snapshot(action[agent])
-        self._note(env, timestep)
+        self._queue_turns(env, timestep)
         while self._is_ready(timestep.last()):
-            self._pass_on(timestep.last())
+            self._add_joint_step(timestep.last())
 
-    def _note(self, env: dm_env.Environment, timestep: dm_env.TimeStep) -> None:
+    def _queue_turns(self, env: dm_env.Environment, timestep: dm_env.TimeStep) -> None:
         extras, self._to_move = _extras(env), {}
         self._time += 1
         for agent, own in self._turns.split(timestep).items():
@@ -101,7 +102,7 @@ class TurnFeed(ParallelFeed):
         # Only with another turn ahead, or none to come, is it known whether the step is the last.
         return over or any(len(queue) > 1 or not queue[0].timestep.last() for queue in queues)
 
-    def _pass_on(self, over: bool) -> None:
+    def _add_joint_step(self, over: bool) -> None:
         turns = {agent: queue.popleft() for agent, queue in self._queues.items() if queue}
         extras = min(turns.values(), key=lambda turn: turn.time).extras
         own = {agent: turn.timestep for agent, turn in (self._absent | turns).items()}
@@ -123,8 +124,3 @@ class TurnFeed(ParallelFeed):
 
 def _extras(environment: dm_env.Environment) -> NestedArray:
     return snapshot(getattr(environment, "extras", tuple)())
-
-
-def _takes_next_extras(adder: Any) -> bool:
-    inner = getattr(adder, "_adders", ())
-    return bool(getattr(adder, "_use_next_extras", False)) or any(map(_takes_next_extras, inner))

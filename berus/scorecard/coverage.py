@@ -1,4 +1,4 @@
-"""What a run lacks, in words."""
+"""Describes in words which ids a run has not finished."""
 
 import itertools
 from collections.abc import Collection

@@ -79,7 +79,7 @@ def printable(text: str) -> str:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
-    """Groups runs by their record. A seed that comes again is no new evidence and stays apart."""
+    """Groups runs by their record. A repeated seed is no new evidence, so it starts a new group."""
     members: list[list[Run]] = []
     for run in runs:
         home = next(

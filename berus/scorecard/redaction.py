@@ -18,7 +18,7 @@ _OBJECT = re.compile(r"(\S+) [0-9a-f]{16}")
 
 
 def without_secrets(name: str, value: Any) -> Any:
-    """An option's JSON value, less what its name calls a secret and any text that could be one."""
+    """An option's JSON value, hidden if its name suggests a secret or its text could be one."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", "_", name).lower()
     if isinstance(value, bool | None):
         return value
@@ -35,7 +35,7 @@ def without_secrets(name: str, value: Any) -> Any:
 
 
 def path_without_secrets(path: str, config: Mapping[str, Any]) -> str:
-    """A grid names its folders after the values of its options."""
+    """Hides the secrets in a path, since a grid names its folders after its options' values."""
 
     def shown(pair: re.Match[str]) -> str:
         is_secret = HIDDEN in str(without_secrets(pair[1], config.get(pair[1], 0)))

@@ -1,4 +1,4 @@
-"""Hands values to the code under test the way a careless environment would."""
+"""Calls the code under test with arrays that are overwritten afterwards, and runs rules on it."""
 
 import contextlib
 import copy

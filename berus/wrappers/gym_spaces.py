@@ -111,7 +111,7 @@ def _spec_of(space: Space, path: str, depth: int) -> NestedSpec:
 
 
 def _space_of(spec: NestedSpec, path: str, depth: int, choices: bool) -> Space:
-    """With `choices`, bounded integers are picked from and not measured, as actions are."""
+    """With `choices`, as for actions, bounded integers become a discrete space and not a Box."""
     _check_depth(path, depth)
     if is_nest(spec):
         parts = {

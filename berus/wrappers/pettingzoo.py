@@ -60,7 +60,7 @@ class PettingZooWrapper(EnvironmentWrapper):
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
         self._seed, self._left = None, set()
-        seen = self._look_around() if self.turn_based else self._read(*result)
+        seen = self._observe_all() if self.turn_based else self._read(*result)
         return dm_env.restart(self._complete(seen))
 
     def step(self, action: Mapping[AgentID, NestedArray]) -> dm_env.TimeStep:
@@ -124,14 +124,14 @@ class PettingZooWrapper(EnvironmentWrapper):
             game.step(None)
             if agent in game.agents and agent == game.agent_selection:
                 raise UsageError(f"{agent!r} is done, but stays among the environment's agents.")
-        return self._look_around() | finals, rewards, endings
+        return self._observe_all() | finals, rewards, endings
 
     def _read(self, observations: Mapping[AgentID, Any], infos: Any) -> dict[AgentID, OLT]:
         agents = self._environment.agents
         check_agents("observation", observations, agents, self._agents)
         return {a: self._agents[a].view(observations[a], infos.get(a)) for a in agents}
 
-    def _look_around(self) -> dict[AgentID, OLT]:
+    def _observe_all(self) -> dict[AgentID, OLT]:
         game, seen = self._environment, {}
         for name in game.agents:
             agent, observation = self._agents[name], game.observe(name)

@@ -98,13 +98,13 @@ class DelayedRewardWrapper(EnvironmentWrapper):
         self._waited = 0
 
     def reset(self) -> dm_env.TimeStep:
-        self._owe_nothing()
+        self._clear_pending()
         return self._environment.reset()
 
     def step(self, action: NestedArray) -> dm_env.TimeStep:
         timestep = self._environment.step(action)
         if timestep.first():
-            self._owe_nothing()
+            self._clear_pending()
             return timestep
         rewards = leaves_for(self._reward_spec, timestep.reward)
         self._owed = [owed + reward for owed, reward in zip(self._owed, rewards, strict=True)]
@@ -112,13 +112,13 @@ class DelayedRewardWrapper(EnvironmentWrapper):
         if self._waited != self._period and not timestep.last():
             return timestep._replace(reward=as_spec(self._reward_spec, self._zeros()))
         paid = as_spec(self._reward_spec, self._owed)
-        self._owe_nothing()
+        self._clear_pending()
         return timestep._replace(reward=paid)
 
     def reward_spec(self) -> NestedSpec:
         return self._reward_spec
 
-    def _owe_nothing(self) -> None:
+    def _clear_pending(self) -> None:
         self._owed, self._waited = self._zeros(), 0
 
     def _zeros(self) -> list[Any]:

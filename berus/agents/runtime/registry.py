@@ -180,7 +180,7 @@ def action_kind(spec: Any) -> str:
     return "other"
 
 
-def describe_actions(kind: type[AgentDefinition]) -> str:
+def describe_actions(kind: type[AgentDefinition] | BuiltIn) -> str:
     return " or ".join(_ACTIONS[actions] for actions in kind.action_kinds)
 
 
@@ -188,6 +188,15 @@ def check_spec(kind: type[AgentDefinition], spec: EnvironmentSpec) -> None:
     """Raises UsageError, naming the agents that would do, unless `kind` can take `spec`."""
     paths = {entry.path: name for name, entry in BUILT_IN.items()}
     name = paths.get(f"{kind.__module__.removesuffix('.agent')}:{kind.__name__}", kind.__name__)
+    _check(name, kind, spec)
+
+
+def check_built_in(name: str, spec: EnvironmentSpec) -> None:
+    """`check_spec` for a built-in agent, without importing it."""
+    _check(name, BUILT_IN[name], spec)
+
+
+def _check(name: str, kind: type[AgentDefinition] | BuiltIn, spec: EnvironmentSpec) -> None:
     given = action_kind(spec.actions)
     if given not in kind.action_kinds:
         able = [other for other, entry in BUILT_IN.items() if given in entry.action_kinds]

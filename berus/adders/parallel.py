@@ -14,7 +14,7 @@ import tree
 
 from berus.adders.adder import check_first, check_next
 from berus.adders.base import BaseAdder, Window
-from berus.adders.sequence import EpisodeAdder, RowKind, SequenceAdder, _RowAdder
+from berus.adders.sequence import EpisodeAdder, RowAdder, RowKind, SequenceAdder
 from berus.adders.signatures import input_specs
 from berus.adders.transition import NStepTransitionAdder
 from berus.layout import ArraySpec, Layout
@@ -164,7 +164,7 @@ class ParallelNStepTransitionAdder(_Parallel, NStepTransitionAdder):
         return input_specs(signature, MultiAgentTransition)
 
 
-class _ParallelRows(_Parallel, _RowAdder):
+class _ParallelRows(_Parallel, RowAdder):
     """Items are `MaskedStep`s whose mask has, for each agent, the `RowKind` of each row."""
 
     @classmethod

@@ -46,7 +46,7 @@ class RowKind(enum.IntEnum):
     """An episode's final observation. Its action, reward and discount are zeros."""
 
 
-class _RowAdder(BaseAdder, HasSignature):
+class RowAdder(BaseAdder, HasSignature):
     """Makes the rows that no action gave, and stacks rows into an item."""
 
     _mask = False
@@ -112,7 +112,7 @@ class _RowAdder(BaseAdder, HasSignature):
         return tree.map_structure(ArraySpec.unstacked, stacked)  # type: ignore[no-any-return]
 
 
-class SequenceAdder(_RowAdder):
+class SequenceAdder(RowAdder):
     """Writes `sequence_length` rows, starting anew every `period` rows.
 
     Row t holds observation t, the action taken on it, and the reward and discount that followed.
@@ -227,7 +227,7 @@ class SequenceAdder(_RowAdder):
         return min(self._length, self._period)
 
 
-class EpisodeAdder(_RowAdder):
+class EpisodeAdder(RowAdder):
     """Writes each episode as one item, with the rows that `SequenceAdder` describes.
 
         true length    1 2 3

@@ -23,7 +23,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "priorities": {"priority_exponent": 0},
     "signs": {"signs": False},
     "memory": {"memory_size": 0},
-    "visit map": {"map_capacity": 0},
+    "count bonus": {"map_capacity": 0},
 }
 
 

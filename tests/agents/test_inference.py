@@ -307,12 +307,12 @@ def test_the_check_has_weights_of_its_own(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "broken"),
     [
-        ("numpy_ops.gathering_product", lambda a, b: a @ b if a.all() else 0 * a @ b),
+        ("numpy_ops.sparse_matmul", lambda a, b: a @ b if a.all() else 0 * a @ b),
         ("numpy_ops.PASS_THROUGH", numpy_ops.PASS_THROUGH | {"Tanh"}),
         ("_numpy_graph.Program._broadcast", lambda _, sources: sources[::-1]),
         ("_numpy_graph.max", lambda changes, default: min(changes, default=default)),
     ],
-    ids=["gathering", "passing through", "broadcasting", "folding"],
+    ids=["sparse matmul", "passing through", "broadcasting", "folding"],
 )
 def test_the_check_covers_the_rewrites(name, broken, monkeypatch):
     weights = tf.Variable(tf.ones([600, 60]))

@@ -44,7 +44,7 @@ def rollout_of(observation, action, next_observation, last=None):
 
 
 def next_rollout(agent, environment, steps):
-    """Plays without learning, and gives the last batch that came due."""
+    """Plays without learning, and gives the last batch that was ready."""
     timestep = None
     for _ in range(steps):
         if timestep is None or timestep.last():

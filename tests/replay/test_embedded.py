@@ -99,7 +99,7 @@ def test_against_a_list_under_heavy_eviction(seed, tmp_path):
     ]
     replay, models = make_replay(tables, seed=seed), {t.name: Model(t) for t in tables}
 
-    def rater(name):
+    def priority_fn(name):
         def rate(item):
             priority = int(rng.integers(4))
             models[name].insert(fingerprint(tree.flatten(item)), priority)
@@ -112,13 +112,13 @@ def test_against_a_list_under_heavy_eviction(seed, tmp_path):
 
     def play(steps, first):
         transitions = adders.NStepTransitionAdder(
-            replay, int(rng.integers(1, 9)), 0.9, priority_fns={n: rater(n) for n in "ab"}
+            replay, int(rng.integers(1, 9)), 0.9, priority_fns={n: priority_fn(n) for n in "ab"}
         )
         sequences = adders.SequenceAdder(
             replay,
             *rng.integers(1, 6, 2),
             end_of_episode_behavior="TRUNCATE",
-            priority_fns={"sequences": rater("sequences")},
+            priority_fns={"sequences": priority_fn("sequences")},
         )
         adder, seen, running = adders.ForkingAdder([transitions, sequences]), [], False
         for number in range(first, first + steps):

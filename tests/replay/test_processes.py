@@ -20,13 +20,13 @@ PRELUDE = """
 
     step = dm_env.transition(0.0, 0.0)
 """
-PATIENCE = 60
+TIMEOUT = 60
 """Far more than any of these needs, and far less than the timeouts that must not be waited for."""
 
 
 def finish(process):
     # communicate() would skip the lines that an earlier readline() left in its buffer.
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(TIMEOUT) == 0
     assert process.stderr.read() == ""
     return process.stdout.read().splitlines()
 
@@ -158,7 +158,7 @@ def test_a_dataset_made_in_a_tf_function_does_not_log_the_environment(python, tm
     (file := tmp_path / "learner.py").write_text(textwrap.dedent(PRELUDE + script))
     run_file = "import runpy, sys; runpy.run_path(sys.argv[1])"
     process = python(run_file, file, env={**os.environ, "API_TOKEN": "for nobody to see"})
-    printed, logged = process.communicate(timeout=PATIENCE)
+    printed, logged = process.communicate(timeout=TIMEOUT)
     assert printed == "[1 1]\n"
     assert "for nobody to see" not in logged
 

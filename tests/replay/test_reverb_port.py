@@ -16,16 +16,16 @@ from unittest import mock
 import reverb
 from berus.replay import Table, connect, make_replay
 
-KNOCK = '''
+PROBE = '''
 import socket, sys
 print(flush=True)
 for port in sys.stdin:
-    with socket.socket() as knock:
-        knock.settimeout(0.5)
-        print(knock.connect_ex(("10.78.0.1", int(port))) == 0, flush=True)
+    with socket.socket() as probe:
+        probe.settimeout(0.5)
+        print(probe.connect_ex(("10.78.0.1", int(port))) == 0, flush=True)
 '''
 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-other = subprocess.Popen(["unshare", "--net", sys.executable, "-c", KNOCK], **pipes)
+other = subprocess.Popen(["unshare", "--net", sys.executable, "-c", PROBE], **pipes)
 other.stdout.readline()
 up = "ip addr add 10.78.0.{}/24 dev wire && ip link set wire up"
 cable = f"ip link set lo up && ip link add wire type veth peer name wire netns {other.pid}"

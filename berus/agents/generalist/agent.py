@@ -234,7 +234,8 @@ class Generalist(AgentDefinition):
         self.errors.update(td_error * self.values.scale(), steps.mask)
 
         loss = 0.5 * tf.reduce_mean(tf.square(td_error) + reward_loss, axis=0)  # [B]
-        metrics = {"value": losses.masked_mean(v_t, steps.mask), "doubt": self.td_deviation()}
+        value = losses.masked_mean(v_t, steps.mask)
+        metrics = {"value": value, "td_deviation": self.td_deviation()}
         return Loss(loss, sequence_priority(td_error, steps.mask), metrics)
 
     def sequence_features(self, batch: MaskedStep) -> Tensor:

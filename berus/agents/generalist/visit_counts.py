@@ -1,4 +1,4 @@
-"""The visit map: tabular counts, and an exploration bonus that leads to seldom tried actions."""
+"""Tabular visit counts, and an exploration bonus that leads to seldom tried actions."""
 
 from collections.abc import Mapping
 from typing import Any

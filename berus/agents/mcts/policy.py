@@ -134,7 +134,7 @@ class SearchPolicy(InferencePolicy):
 
     def export(self) -> dict[str, Any]:
         return {
-            "judge": self.evaluate.trace.export(),
+            "judge": self.evaluate.trace.export(),  # The key is fixed by the file format.
             "model": None if self.model is None else self.model.trace.export(),
             "settings": self.settings._asdict(),
         }

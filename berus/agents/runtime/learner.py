@@ -275,7 +275,7 @@ class CompiledLearner:
             call(True)
         else:
             # A loop of one turn or none. Around a tf.cond, XLA copies every variable in it.
-            tf.while_loop(lambda due: due, call, [self._count % period == 0])
+            tf.while_loop(lambda go_on: go_on, call, [self._count % period == 0])
 
     def _seed_for(self, number: int) -> Tensor:
         """A stateless seed that differs between runs, updates and their users."""

@@ -92,8 +92,8 @@ class Program:
 
     def _translate(self, node: Node, sources: list[int]) -> list[int]:
         op = ops.numpy_op(node)
-        if op in ops.PRODUCTS and ops.worth_gathering(*(self.values[s] for s in sources)):
-            op = ops.gathering_product
+        if op in ops.PRODUCTS and ops.suits_sparse_matmul(*(self.values[s] for s in sources)):
+            op = ops.sparse_matmul
         if node.op in ops.TAKES_A_ZERO:
             zero = self.values[sources[0]].dtype.type
             sources.append(self._add(zero, []))

@@ -85,12 +85,12 @@ def _matmul(flag_a: str, flag_b: str) -> Callable[[Attributes], Op]:
     return make
 
 
-def worth_gathering(a: Any, b: Any) -> bool:
+def suits_sparse_matmul(a: Any, b: Any) -> bool:
     """Whether `a` is one row, and so long that finding its zeros costs little beside `a @ b`."""
     return bool(a.size == a.shape[-1] >= 128 and b.size >= 2**15 and a.ndim == b.ndim)
 
 
-def gathering_product(a: Any, b: Any) -> Any:
+def sparse_matmul(a: Any, b: Any) -> Any:
     """`a @ b` for one row `a`. If that is mostly zeros, it skips their rows of `b`."""
     nonzero = (a != 0).ravel().nonzero()[0]
     if 16 * len(nonzero) > a.size:

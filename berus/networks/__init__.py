@@ -16,7 +16,6 @@ from berus.networks.building import (
     variables_of,
     zero_batch,
 )
-from berus.networks.critics import Critics
 from berus.networks.curiosity import DistillationNetwork, DynamicsNetwork, InverseNetwork
 from berus.networks.encoder import (
     ObservationEncoder,
@@ -25,8 +24,7 @@ from berus.networks.encoder import (
     float_leaves,
     make_mlp,
 )
-from berus.networks.ensemble import QEnsemble, StackedMLP
-from berus.networks.fading_memory import FadingMemory
+from berus.networks.ensemble import Critics, QEnsemble, StackedMLP
 from berus.networks.influence import InfluenceNetwork
 from berus.networks.policy_value import (
     Activation,
@@ -35,7 +33,7 @@ from berus.networks.policy_value import (
     make_torso,
 )
 from berus.networks.q_network import QNetwork, dueling_values
-from berus.networks.recurrence import unroll
+from berus.networks.recurrence import FadingMemory, unroll
 from berus.networks.scale_free import FourierFeatureLayer, MaxAbsLinear, PopArtHead, normalized_relu
 from berus.networks.statistics import PerEnvironment, RunningMoments
 from berus.networks.value_iteration import ValueIterationNetwork

@@ -9,7 +9,7 @@ import tensorflow as tf
 from berus.networks.encoder import ObservationEncoder
 from berus.networks.q_network import dueling_values
 from berus.specs import EnvironmentSpec
-from berus.types import NestedTensor
+from berus.types import NestedSpec, NestedTensor
 
 
 class StackedMLP(snt.Module):
@@ -49,3 +49,15 @@ class QEnsemble(snt.Module):
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
         outputs = self._heads(self._encoder(observation))
         return dueling_values(outputs) if self._dueling else outputs
+
+
+class Critics(snt.Module):
+    """From observations and flat actions, [B, D], to `count` independent values, [count, B]."""
+
+    def __init__(self, spec: NestedSpec, count: int, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        self._encoder = ObservationEncoder(spec)
+        self._heads = StackedMLP(count, [*hidden_sizes, 1])
+
+    def __call__(self, observation: NestedTensor, action: tf.Tensor) -> tf.Tensor:
+        return self._heads(tf.concat([self._encoder(observation), action], axis=1))[..., 0]

@@ -33,17 +33,20 @@ class Dials(Game):
         return np.ones(1, np.float32)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("returns", ["gae", "lambda", "n_step"])
 def test_a2c_waits_for_a_delayed_reward(final_return, corridor, returns):
     config = {"returns": returns, "rollout_length": 4}
     assert final_return("a2c", lambda _: corridor(), 3_000, config, envs=4, episodes=1) == 1
 
 
+@pytest.mark.long
 def test_without_a_discount_a2c_takes_the_quick_reward(final_return, corridor):
     config = {"discount": 0, "rollout_length": 4}
     assert final_return("a2c", lambda _: corridor(), 3_000, config, envs=4, episodes=1) < 0.3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "config"),
     [
@@ -113,6 +116,7 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
     assert loss(clean) == loss(dirty) != 0
 
 
+@pytest.mark.long
 def test_one_environment_is_learned_from_at_each_episodes_end_in_a_few_lengths(trained):
     agent = trained("a2c", "probe:discounting?delay=5", 60, {"rollout_length": 8})
     assert agent._learner.updates_done == len(agent.returns)
@@ -174,6 +178,7 @@ def test_ppos_loss_is_the_clipped_surrogate_with_value_and_entropy_terms(ppo):
     assert float(loss.metrics["clipped"]) == pytest.approx(4 / 5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "task", ["probe:continuous?dimensions=2", lambda _: Dials()], ids=["gaussian", "dials"]
 )
@@ -182,6 +187,7 @@ def test_ppo_learns_other_kinds_of_action(final_return, task):
     assert final_return("ppo", task, 6_000, config, envs=4) > 0.7
 
 
+@pytest.mark.long
 def test_ppo_learns_the_same_from_rewards_times_1000_if_it_normalises_them(trained, corridor):
     def weights(scale, **config):
         def factory(seed):

@@ -97,6 +97,7 @@ def idle():
     return agent.definition, tree.map_structure(tf.constant, agent._replay.sample(16).data)
 
 
+@pytest.mark.long
 def test_the_bonus_cannot_change_the_first_arms_action(idle):
     q = [tf.constant([[1.0, 0.0]] * 2), tf.constant([[0.0, 50.0]] * 2)]
     mixed = idle[0].mixed_values(q, tf.constant([0, 3])).numpy()

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from berus.losses.regression import linear_posteriors
@@ -19,6 +20,7 @@ def test_the_posterior_is_ridge_regression_and_an_untried_action_keeps_its_prior
     np.testing.assert_allclose(covariance[2], 4 * np.eye(3))
 
 
+@pytest.mark.long
 def test_it_learns_only_through_the_regression(final_return):
     task = "probe:value?states=4"
     assert final_return("bayesian_dqn", task, 1_500) == 1

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import berus
@@ -8,6 +9,7 @@ from berus.types import Transition
 SMALL = {"heads": 10, "hidden_sizes": [24], "batch_size": 32, "min_replay_size": 32}
 
 
+@pytest.mark.long
 def test_it_solves_deep_sea_and_dqn_does_not(trained):
     def late_finds(name, config):
         return np.mean(

@@ -39,6 +39,7 @@ def play(agent, action=None):
     return seen
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:A policy runs in TensorFlow")
 def test_the_seed_fixes_dropout_whatever_ran_before_and_through_a_checkpoint(tmp_path):
     first = make_agent(Dropping, SPEC, CONFIG, seed=1)
@@ -49,6 +50,7 @@ def test_the_seed_fixes_dropout_whatever_ran_before_and_through_a_checkpoint(tmp
     assert play(make_agent(Dropping, SPEC, CONFIG, seed=1, restore=tmp_path), 0) == later
 
 
+@pytest.mark.long
 def test_stateful_ops_keep_their_distributions_and_never_repeat():
     def draw(x):
         twice = tf.map_fn(lambda _: tf.random.uniform([999]), tf.zeros([2]))
@@ -75,6 +77,7 @@ def test_stateful_ops_keep_their_distributions_and_never_repeat():
     assert sorted(first[6]) == list(range(999))
 
 
+@pytest.mark.long
 def test_a_plain_call_learns_the_same_and_freeing_harms_no_live_agent(monkeypatch):
     kept = make_agent("dqn", SPEC, CONFIG)
     history = play(kept)
@@ -111,6 +114,7 @@ for run in range(4):
 """
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="It asks glibc.")
 def test_runs_in_one_process_leave_no_memory_behind(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", GROWTH], cwd=tmp_path)

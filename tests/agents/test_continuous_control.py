@@ -46,12 +46,14 @@ class Investment(Quadratic):
         return self._state, True
 
 
+@pytest.mark.long
 def test_ddpg_finds_the_best_action_of_each_state(trained):
     agent = trained("ddpg", lambda _: Quadratic(lambda s: 0.5 * s, (-1, 2)), 2_000, QUICK)
     actions = [agent.evaluation_actor()(np.float32([s]))[0] for s in (1, -1)]
     np.testing.assert_allclose(actions, [0.5, -0.5], atol=0.1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("value_network", [False, True])
 def test_sac_settles_on_the_softmax_of_the_reward(trained, value_network):
     config = {"temperature": 0.02, "tune_temperature": False, "value_network": value_network}
@@ -61,6 +63,7 @@ def test_sac_settles_on_the_softmax_of_the_reward(trained, value_network):
     assert np.std(actions) == pytest.approx(0.1, abs=0.03)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("value_network", [False, True])
 def test_one_update_of_sac_changes_every_network(trained, value_network):
     config = {"min_replay_size": 8, "fused_updates": 1, "value_network": value_network}
@@ -88,6 +91,7 @@ def test_sac_evaluates_its_policy_on_a_new_action_and_tunes_towards_the_target(g
         assert np.sign(slope) == sign
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "config"), [("ddpg", {"n_step": 1}), ("sac", {}), ("sac", {"value_network": True})]
 )

@@ -1,7 +1,8 @@
 """What every built-in agent must do.
 
 Each runs with the options of `SMALL` that it has, and then those of `small/NAME.toml`, if any.
-Compiling a learner takes seconds, so the tests of an agent share one run.
+Compiling a learner takes seconds, so the quick tests of an agent share one run. The long ones
+compile it twice more: restored from a checkpoint, and on Reverb.
 """
 
 import contextlib
@@ -37,6 +38,7 @@ SMALL = {
     "updates_per_step": 1,
     "warm_up_steps": 5,
 }
+SLOW_TO_COMPILE = {"agent57", "icm", "imagination", "pwil", "randal", "unreal"}
 EPISODES = 8
 ACTIONS = {
     "discrete": specs.DiscreteArray(3),
@@ -90,10 +92,11 @@ def saved(agent, folder):
     return tree.map_structure(lambda x: x.tobytes() if isinstance(x, np.ndarray) else x, state)
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in BUILT_IN],
-)
+def marks(name):
+    return [pytest.mark.xdist_group(name), *[pytest.mark.long] * (name in SLOW_TO_COMPILE)]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=marks(name)) for name in BUILT_IN])
 def case(request, tmp_path_factory):
     name, folder = request.param, tmp_path_factory.mktemp(request.param)
     kind = load_definition(name)
@@ -143,18 +146,22 @@ def test_it_learns_on_nested_observations(case, run):
     assert np.isfinite(list(run.agent.metrics.values())).all()
 
 
-def test_the_seed_fixes_a_run_and_evaluation_changes_nothing(case, run, tmp_path):
-    with case.make(seed=1) as agent:
-        first = play(agent, case.walk()), saved(agent, tmp_path)
-        play(agent.evaluation_actor(seed=5), case.walk(), 2)
-        assert first == run.first
-        assert (play(agent, case.walk()), saved(agent, tmp_path)) == run.second
-    with case.make(seed=2) as other:
-        assert saved(other, tmp_path) != run.start
-
-
+@pytest.mark.long
 def test_a_restored_run_goes_on_bit_for_bit(run, resumed):
     assert resumed.second == run.second
+
+
+@pytest.mark.long
+def test_the_seed_fixes_a_run_and_evaluation_changes_nothing(case, run, resumed, tmp_path):
+    """A new agent's state is run in one that is already compiled, and was made with seed 2."""
+    agent = resumed.agent
+    with case.make(seed=1) as new:
+        agent.restore(new.save())
+    assert (play(agent, case.walk()), saved(agent, tmp_path)) == run.first
+    play(agent.evaluation_actor(seed=5), case.walk(), 2)
+    assert (play(agent, case.walk()), saved(agent, tmp_path)) == run.second
+    with case.make(seed=2) as other:
+        assert saved(other, tmp_path) != run.start
 
 
 def test_a_saved_policy_acts_the_same(case, run, tmp_path):
@@ -163,6 +170,7 @@ def test_a_saved_policy_acts_the_same(case, run, tmp_path):
     assert play(load_policy(tmp_path / "policy.npz", seed=3), case.walk()) == expected
 
 
+@pytest.mark.long
 def test_it_learns_on_reverb(case, run, tmp_path):
     pytest.importorskip("reverb")
     if run.agent._replay is None:
@@ -188,6 +196,7 @@ def test_a_spec_that_it_cannot_take_is_refused(case):
             case.make(spec)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(
     case, resumed, tmp_path, monkeypatch

@@ -63,6 +63,7 @@ def values(worker):
     return np.concatenate([variable.numpy().ravel() for variable in worker._published_variables()])
 
 
+@pytest.mark.long
 def test_an_actor_that_outruns_the_learner_is_held_back(run):
     run = run("dqn", **SMALL, updates_per_step=0.5)
     actor, loop = run.actor()
@@ -99,6 +100,7 @@ def test_an_actor_goes_on_until_its_weights_arrive(run):
     np.testing.assert_array_equal(values(actor), values(run.learner))
 
 
+@pytest.mark.long
 def test_samples_for_an_update_of_its_own_count_in_the_ratio(run):
     run = run("bayesian_dqn", **SMALL, posterior_batch_size=400, posterior_period=100)
     actor, loop = run.actor()
@@ -110,6 +112,7 @@ def test_samples_for_an_update_of_its_own_count_in_the_ratio(run):
     assert run.counts().samples > 4 * run.learner.metrics["updates"] >= 400
 
 
+@pytest.mark.long
 def test_an_actor_computes_priorities_with_the_learners_weights(run):
     sizes = {"burn_in": 0, "sequence_length": 4, "sequence_period": 4, "lstm_size": 4}
     run = run("r2d2", **SMALL | sizes | {"min_replay_size": 4})
@@ -136,6 +139,7 @@ def test_an_actors_place_follows_from_its_rank(rank, place):
     assert [context.place.tolist() for context in contexts] == [[place]]
 
 
+@pytest.mark.long
 def test_a_restored_learner_publishes_its_weights_and_keeps_its_server(run):
     first, second = run("dqn", **SMALL), run("dqn", **SMALL)
     actor, loop = first.actor()
@@ -148,6 +152,7 @@ def test_a_restored_learner_publishes_its_weights_and_keeps_its_server(run):
     np.testing.assert_array_equal(values(second.actor()[0]), values(first.learner))
 
 
+@pytest.mark.long
 def test_a3c_workers_do_not_wait_for_each_other_and_share_the_optimiser(run):
     run = run("a3c", hidden_sizes=[8], rollout_length=2)
     learner, sent, arrived, released = run.learner, [], threading.Event(), threading.Event()

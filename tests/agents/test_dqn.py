@@ -16,6 +16,7 @@ def late_return(play, environment, config=None, **options):
         return np.mean(play(agent, environment, 400)[-150:])
 
 
+@pytest.mark.long
 def test_it_waits_for_a_delayed_reward(play, corridor, backend):
     assert late_return(play, corridor(), replay=backend) > 0.85
 
@@ -24,6 +25,7 @@ def test_without_bootstrapping_it_takes_the_quick_reward(play, corridor):
     assert late_return(play, corridor(), {"discount": 0}) < 0.35
 
 
+@pytest.mark.long
 def test_it_learns_with_every_option_on_nested_observations(play, corridor):
     config = {
         "double": True,

@@ -47,6 +47,7 @@ class TwoRooms(Ring):
         return super()._act(action)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("controlled", "config", "nats"),
     [
@@ -61,6 +62,7 @@ def test_the_estimate_nears_the_true_information(trained, controlled, config, na
     assert agent.metrics["information"] == pytest.approx(nats, abs=0.15)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("weight", "reward"), [(0.1, 0), (0, 0.1)])
 def test_the_bonus_keeps_it_out_of_a_cell(final_return, weight, reward):
     config = {"bonus_weight": weight, "epsilon": 0.7, "discount": 0.8}

@@ -90,6 +90,7 @@ def test_the_bootstrap_is_soft_and_legal(softness, expected):
     assert definition(softness=softness).soft_value(q, legal).numpy() == pytest.approx([expected])
 
 
+@pytest.mark.long
 def test_the_size_of_rewards_changes_no_action(play):
     def actions(scale):
         environment = RewardScale(berus.environments.load("bsuite:bandit/0", 0), scale)
@@ -101,10 +102,12 @@ def test_the_size_of_rewards_changes_no_action(play):
     assert np.mean(small[-100:]) > 0.85
 
 
+@pytest.mark.long
 def test_it_remembers_a_cue(final_return):
     assert final_return("generalist", "probe:memory?delay=20", 4_000) > 0.9
 
 
+@pytest.mark.long
 def test_it_opens_a_lock_that_random_actions_would_not(final_return):
     assert final_return("generalist", "probe:exploration?length=24", 8_000, episodes=1) == 1
 

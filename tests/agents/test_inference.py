@@ -309,8 +309,8 @@ def test_the_check_has_weights_of_its_own(monkeypatch):
     [
         ("numpy_ops.sparse_matmul", lambda a, b: a @ b if a.all() else 0 * a @ b),
         ("numpy_ops.PASS_THROUGH", numpy_ops.PASS_THROUGH | {"Tanh"}),
-        ("_numpy_graph.Program._broadcast", lambda _, sources: sources[::-1]),
-        ("_numpy_graph.max", lambda changes, default: min(changes, default=default)),
+        ("numpy_graph.Program._broadcast", lambda _, sources: sources[::-1]),
+        ("numpy_graph.max", lambda changes, default: min(changes, default=default)),
     ],
     ids=["sparse matmul", "passing through", "broadcasting", "folding"],
 )
@@ -318,7 +318,7 @@ def test_the_check_covers_the_rewrites(name, broken, monkeypatch):
     weights = tf.Variable(tf.ones([600, 60]))
     trace = Trace.of(lambda x, _: 1 - tf.tanh(x @ weights), Array([1, 600], np.float32))
     assert Inference(trace, np.random.default_rng(0)).on_numpy
-    monkeypatch.setattr(f"berus.agents.{name}", broken, raising=False)
+    monkeypatch.setattr(f"berus.agents.runtime.{name}", broken, raising=False)
     assert dataclasses.replace(trace).translation.startswith("a difference")
 
 

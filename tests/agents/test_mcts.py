@@ -60,6 +60,7 @@ def test_a_simulator_is_copied_out_of_a_subprocess_and_given_to_a_saved_policy(t
     assert play(load_policy(tmp_path / "policy.npz"), factory(0), 10) == [1] * 10
 
 
+@pytest.mark.long
 def test_it_learns_by_searching_its_model(final_return):
     task = "probe:value?states=4"
     assert final_return("mcts", task, 1_000) == 1

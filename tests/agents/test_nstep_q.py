@@ -6,6 +6,7 @@ import berus
 from berus import networks
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("returns", ["n_step", "lambda"])
 def test_longer_returns_bring_a_late_reward_back(final_return, returns):
     task, config = "probe:discounting?delay=6", {"target_period": 10_000, "epsilon": 0.5}
@@ -33,6 +34,7 @@ def test_with_hand_set_kernels_the_network_is_value_iteration():
     np.testing.assert_allclose(np.max(planned[0], axis=-1), values, atol=1e-5)
 
 
+@pytest.mark.long
 def test_planning_solves_unseen_mazes(final_return):
     config = {"discount": 0.8, "learning_rate": 5e-3, "rollout_length": 4, "n_step": 1}
     config |= {"epsilon": 0.2}

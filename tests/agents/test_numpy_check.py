@@ -35,6 +35,7 @@ def reasons(policy):
     return [i.trace.translation for i in policy._inferences if not i.on_numpy]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", sorted(set(BUILT_IN) - WITHOUT_GRAPHS))
 def test_every_built_in_agent_acts_on_numpy(name, tmp_path):
     spec, config = spec_for(name), {"model": "learned"} if name == "mcts" else {}
@@ -128,7 +129,7 @@ def test_a_discrete_observation_takes_its_first_and_last_values(squared):
 
 def test_a_policy_file_without_bounds_is_checked_and_acts_the_same(corridor, play, monkeypatch):
     agent = make_agent("a2c", berus.make_environment_spec(corridor()))
-    saved = agent._export_policy()
+    saved = agent.export_policy()
     for trace in "act", "start":
         del saved[trace]["bounds"]
     loaded = actor_from(saved, 3)

@@ -167,6 +167,7 @@ def test_every_op_has_a_use():
     assert set(USES) == {*ops._PLAIN, *ops._CONFIGURED}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_op_is_right_on_every_dtype_that_tensorflow_takes(dtype):
     x, expected = sample(dtype, np.random.default_rng(0)), {}

@@ -56,6 +56,7 @@ agent.save_policy("policy.npz")
     assert play(policy, berus.environments.load("bsuite:bandit/0", 0), 3) == [1, 1, 1]
 
 
+@pytest.mark.long
 def test_a_run_is_resumed_evaluated_and_loaded_in_new_processes_without_tensorflow(tmp_path):
     def python(code):
         program = f"import berus, sys\n{code}\nassert 'tensorflow' not in sys.modules"

@@ -58,12 +58,14 @@ def next_rollout(agent, environment, steps):
     return tree.unflatten_as(agent._buffer.signature, [tf.constant(leaf[0]) for leaf in leaves])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "opens"), [("rnd", True), ("icm", True), ("ppo", False)])
 def test_curiosity_finds_a_sparse_reward_that_ppo_misses(trained, name, opens):
     agent = trained(name, LOCK, 32_000, {"rollout_length": 32}, envs=8)
     assert (agent.returns.count(1) > 20) == opens
 
 
+@pytest.mark.long
 def test_a_users_own_bonus_steers_a2c(final_return):
     class LikesZero(parts.Bonus):
         def bonus(self, rollout):
@@ -74,6 +76,7 @@ def test_a_users_own_bonus_steers_a2c(final_return):
     assert final_return(kind, task, 2_000, config, envs=4, episodes=1) == 0.9
 
 
+@pytest.mark.long
 def test_the_distillation_target_never_changes(trained):
     config = {"rollout_length": 8, "warm_up_steps": 0}
     start, end = (trained("rnd", LOCK, steps, config, envs=2) for steps in (2, 64))
@@ -115,6 +118,7 @@ def test_the_intrinsic_advantage_crosses_an_end_and_the_extrinsic_does_not():
     np.testing.assert_allclose(advantage[:, 0], [2 * 2 + 3, 2 * 1 + 2, 2 * 1 + 1])
 
 
+@pytest.mark.long
 def test_icm_pays_for_a_new_transition_and_little_for_a_known_one_or_for_noise():
     spec = spec_of("probe:value")._replace(observations=specs.Array([12], np.float32))
     part = make_agent("icm", spec).definition.parts[-1]
@@ -186,6 +190,7 @@ def test_each_task_alone_moves_the_torso(unreal, gradients):
         assert all(g.any() for g in gradients(loss, definition.network.torso.trainable_variables))
 
 
+@pytest.mark.long
 def test_with_the_tasks_weighed_at_0_randal_updates_as_rnd_does(corridor, play):
     config = {"rollout_length": 6, "learn_at_episode_end": False, "warm_up_steps": 0}
     config |= {"shared_torso": True, "epochs": 2, "minibatches": 2}
@@ -236,6 +241,7 @@ def test_with_an_exact_model_every_imagined_step_is_true(corridor):
         np.testing.assert_equal(following, expected.observation)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("prize", "best"), [(1.0, 1), (0.0, 0)])
 def test_imagination_alone_improves_the_policy(trained, corridor, prize, best):
     class Model(ExactCorridor):
@@ -249,6 +255,7 @@ def test_imagination_alone_improves_the_policy(trained, corridor, prize, best):
     assert actor(corridor().reset().observation) == best
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["unreal", "randal", "imagination"])
 def test_it_learns_a_pixel_task_from_the_reward(final_return, name):
     config = {"rollout_length": 16, "learning_rate": 3e-3, "hidden_sizes": [32]}

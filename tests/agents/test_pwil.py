@@ -54,6 +54,7 @@ def test_demonstrations_from_elsewhere_or_nowhere_are_refused(tmp_path):
         make_agent("pwil", spec, {"demonstrations": str(tmp_path / "absent.npz")})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "sign"), [("pwil", 1), ("pwil", -1), ("pwil_ddpg", -1)])
 def test_it_follows_the_expert_even_against_the_reward(trained, tmp_path, name, sign):
     file = tmp_path / "expert.npz"

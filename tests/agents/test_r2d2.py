@@ -63,6 +63,7 @@ def test_a_priority_blends_the_largest_and_the_mean_real_error():
     assert sequence_priority(errors, tf.zeros_like(mask)).numpy() == [0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["r2d2", "agent57"])
 def test_an_actors_first_priorities_are_the_learners(play, name):
     definition, info, batch = sampled(play, name, burn_in=0)
@@ -85,6 +86,7 @@ def row_by_row(network, definition, sequence):
     return values
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("burn_in", [0, 2])
 def test_the_loss_equals_a_slow_reference(play, burn_in):
     definition, _, batch = sampled(play, burn_in=burn_in, n_step=3, discount=0.9)
@@ -110,6 +112,7 @@ def test_the_loss_equals_a_slow_reference(play, burn_in):
         assert found[index] == pytest.approx(float(total) / 6, rel=1e-3)
 
 
+@pytest.mark.long
 def test_the_learner_sees_the_values_that_the_actor_saw(play):
     definition, _, batch = sampled(play, epsilon=0.0)
     q, _ = definition.unroll(time_first(batch))
@@ -119,6 +122,7 @@ def test_the_learner_sees_the_values_that_the_actor_saw(play):
     np.testing.assert_array_equal(chosen[steps.mask], best[steps.mask])
 
 
+@pytest.mark.long
 def test_the_burn_in_and_the_stored_state_matter_but_get_no_gradient(play):
     definition, _, batch = sampled(play)
     unbroken = batch._replace(start_of_episode=tf.zeros_like(batch.start_of_episode))
@@ -148,6 +152,7 @@ def test_each_environment_has_its_own_epsilon():
     assert random_share == pytest.approx([0.4, 0.16, 0.064], rel=0.2)
 
 
+@pytest.mark.long
 def test_it_remembers_in_episodes_shorter_than_a_sequence(final_return):
     task, often = "probe:memory?delay=3", {"updates_per_step": 0.125}
     assert final_return("r2d2", task, 4_000, often) > 0.9

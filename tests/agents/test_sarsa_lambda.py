@@ -53,6 +53,7 @@ def test_the_weights_equal_those_of_the_online_lambda_return():
         np.testing.assert_allclose(history, expected, rtol=0, atol=1e-10)
 
 
+@pytest.mark.long
 def test_it_solves_mountain_car_sooner_with_traces(trained):
     config = {"low": [-1.2, -0.07, 0], "high": [0.6, 0.07, 100]}
     traces, none = (

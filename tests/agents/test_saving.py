@@ -29,6 +29,7 @@ def everything(agent, folder):
     return (folder / "copy").read_bytes()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("exponent", [0, 0.6])
 def test_k_updates_a_restore_and_k_more_equal_2k(play, corridor, tmp_path, exponent):
     spec, config = (
@@ -76,6 +77,7 @@ def test_an_agent_goes_back_to_a_saved_state_as_often_as_asked(play, corridor, t
     assert pickle.dumps(halfway) == frozen
 
 
+@pytest.mark.long
 def test_a_state_takes_its_table_into_another_agent(play, corridor, tmp_path, backend):
     spec = berus.make_environment_spec(corridor())
     with make_agent("dqn", spec, CONFIG, replay=backend) as agent:
@@ -135,6 +137,7 @@ def test_a_checkpoint_makes_no_copy_of_the_table(tmp_path):
     assert table.stat().st_size > 20e6
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["network", "policy"])
 def test_a_variable_client_follows_a_built_in_agent(play, corridor, name):
     agent = make_agent("dqn", berus.make_environment_spec(corridor()), CONFIG)
@@ -157,6 +160,7 @@ def test_variables_come_in_the_order_of_their_names(corridor):
         agent.get_variables(["netwrok"])
 
 
+@pytest.mark.long
 def test_a_restored_table_is_sampled_at_once(play, corridor, tmp_path, backend):
     spec = berus.make_environment_spec(corridor())
     with make_agent("dqn", spec, CONFIG, replay=backend) as agent:
@@ -172,6 +176,7 @@ def test_a_restored_table_is_sampled_at_once(play, corridor, tmp_path, backend):
         assert agent._learner.updates_done == 14
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fatal_rename", [1, 2])
 def test_a_kill_during_a_save_leaves_the_checkpoint_before(tmp_path, fatal_rename):
     program = f"""

@@ -61,6 +61,7 @@ def reads_dense_input(agent):
     return False
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "dtype", "config", "gathers"),
     [
@@ -86,6 +87,7 @@ def test_the_first_layer_gathers_and_learns_the_same(kind, dtype, config, gather
     assert (reads_dense_input(sparse), reads_dense_input(dense)) == (not gathers, True)
 
 
+@pytest.mark.long
 def test_without_the_private_call_it_learns_densely(monkeypatch):
     sparse, dense = filled("dqn"), filled("dqn")
     data, weights, _ = sparse._buffer.sample()
@@ -109,6 +111,7 @@ def test_sparse_batches_are_fused_beyond_the_cap_on_dense_ones():
     assert agent._buffer.sample().data[0].shape == (13, 32, 50, 50)
 
 
+@pytest.mark.long
 def test_a_sparse_run_makes_every_update_and_resumes_bit_for_bit(play, tmp_path):
     def start(**options):
         environment = berus.environments.load("bsuite:deep_sea/10")

@@ -108,6 +108,7 @@ def test_a_policy_in_python_follows_the_weights_and_is_saved_with_them(tmp_path)
         policy.act([np.zeros(3, np.float32)], 0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "kind"), [("mcts", "MCTS"), ("generalist", "Generalist"), ("agent57", "Agent57")]
 )

@@ -62,6 +62,7 @@ def test_a_mistake_exits_2_with_advice_and_writes_nothing(line, advice, capsys):
     assert not Path("out").exists()
 
 
+@pytest.mark.long
 def test_the_numpy_example_learns_without_tensorflow(capsys):
     assert main(["bsuite", f"{EXAMPLE}:make_agent", "--out", "out", "catch/0", "--quiet"]) == 0
     output = capsys.readouterr()

@@ -97,6 +97,7 @@ def test_names_with_continuous_actions(name, bound):
     assert environments.check(name, steps=100).faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [
@@ -276,6 +277,7 @@ def test_importing_loads_no_simulator():
     assert run(script) == (0, b"")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["atari:Pong", "minatar:breakout", "control:cartpole/swingup"])
 def test_extras_are_silent_without_a_display(name):
     needs(EXTRAS[name.partition(":")[0]])

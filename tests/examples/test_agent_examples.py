@@ -10,6 +10,7 @@ from berus.scorecard.results import results_path
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "agent", ["custom_network.py:ResidualDQN", "new_agent.py:SoftSarsa", "torch_agent.py:TorchDQN"]
 )
@@ -26,5 +27,6 @@ def test_a_new_definition_takes_under_60_lines():
     assert len((EXAMPLES / "new_agent.py").read_text().splitlines()) < 60
 
 
+@pytest.mark.long
 def test_the_hand_written_learner_learns_catch():
     assert runpy.run_path(str(EXAMPLES / "actor_and_learner.py"))["main"](episodes=900) > 0.2

@@ -26,6 +26,7 @@ def test_a_subclass_with_an_option_and_a_loss_of_its_own(tmp_path, monkeypatch):
     assert "size" in (tmp_path / "run/logs/learner/logs.csv").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("envs", [1, 2])
 def test_a_policy_in_python_around_a_network(envs, tmp_path, monkeypatch):
     assert train("BoltzmannDQN", tmp_path, monkeypatch, envs=envs) == 1

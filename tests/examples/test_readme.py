@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import berus
 
 ROOT = Path(__file__).parents[2]
@@ -24,6 +26,7 @@ def test_links_between_pages_lead_somewhere():
                 assert anchor in anchors, (page, file, anchor)
 
 
+@pytest.mark.long
 def test_the_part_in_the_docs_trains(tmp_path):
     page = (ROOT / "docs/agents-policy.md").read_text()
     [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

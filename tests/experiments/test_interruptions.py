@@ -54,6 +54,7 @@ def is_running(process):
     return False
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("blow", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
@@ -75,6 +76,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(start, tmp_path, results, b
     assert len(results(tmp_path / "out")) == 2
 
 
+@pytest.mark.long
 def test_a_folder_in_use_admits_only_the_other_shards(start, tmp_path, results):
     ids = "bandit/0", "bandit/1"
     first = start(*ids, "--shard", "1/2")

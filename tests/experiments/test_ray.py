@@ -35,6 +35,7 @@ def rows(folder, label):
     return list(csv.DictReader(line for line in lines if line.endswith("\n")))
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path):
     pytest.importorskip("reverb")
@@ -106,6 +107,7 @@ def make(seed):
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("agent", ["a3c", "impala"])
 def test_an_error_in_an_actor_ends_a_run_that_was_learning(start, tmp_path, agent):
     if agent == "impala":
@@ -131,6 +133,7 @@ def make(spec, seed):
 """
 
 
+@pytest.mark.long
 def test_a_sweep_on_a_private_ray_equals_a_local_one_and_stays_on_loopback(
     launch, tmp_path, agent_file, results, mnist_dir
 ):

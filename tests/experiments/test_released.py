@@ -57,6 +57,7 @@ def learned_state(folder):
     return dict(tree.flatten_with_path(tree.map_structure(opened, state)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", EXPECTED["training"])
 def test_a_training_run(name):
     run = EXPECTED["training"][name]

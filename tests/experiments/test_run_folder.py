@@ -83,6 +83,7 @@ def test_runs_inside_a_runs_folder_are_reported_with_it(run, arm):
     assert list(berus.report("X").to_dict()) == ["X", "X/seed=0", "X/seed=1", "X/seed=2"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("first", "second"), [(TRAIN, SWEEP), (SWEEP, TRAIN)], ids=["a", "b"])
 def test_a_run_of_the_other_kind_is_replaced_only_by_force(run, first, second):
     run(first)
@@ -126,6 +127,7 @@ def test_force_deletes_the_run_and_nothing_around_it(run, command):
     assert mine.items() < files().items()
 
 
+@pytest.mark.long
 @BOTH
 def test_a_damaged_record_yields_to_force_and_a_later_one_does_not(run, command):
     run(command)
@@ -139,6 +141,7 @@ def test_a_damaged_record_yields_to_force_and_a_later_one_does_not(run, command)
     assert files() == before
 
 
+@pytest.mark.long
 @BOTH
 @pytest.mark.parametrize("edited", ["module", "file"])
 def test_finished_results_are_not_passed_off_as_an_edited_agents(run, arm, command, edited):
@@ -171,6 +174,7 @@ def test_an_edited_agent_takes_up_a_checkpoint_and_the_record_says_where(run, ar
     assert run(TRAIN, "pull.py:Pull", "--steps 5") == (0, printed, "")
 
 
+@pytest.mark.long
 def test_a_scripts_hash_follows_what_it_uses_and_nothing_else(arm):
     script = Path("pull.py").read_text() + (
         "import berus, sys\n"
@@ -238,6 +242,7 @@ def test_changed_defaults_and_new_options_leave_a_stored_run_as_it_was(run, monk
     assert vars(built[-1]) == stored | {name: default / 2, "added": 5}
 
 
+@pytest.mark.long
 @BOTH
 def test_what_a_kill_left_half_written_is_cleared_away(run, command):
     run(command)

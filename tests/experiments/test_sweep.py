@@ -17,6 +17,7 @@ def record(folder):
     return json.loads((folder / "run.json").read_text())
 
 
+@pytest.mark.long
 def test_every_id_runs_and_bsuite_reads_the_folder(tmp_path, mnist_dir, capsys):
     out = tmp_path / "out"
     with pytest.warns(UserWarning, match="not the published MNIST"):
@@ -69,6 +70,7 @@ def test_a_grid_reaches_the_factory_and_a_closure_is_an_agent(tmp_path, results)
         berus.bsuite(factory, "bandit/0", grid={"arm": [0, 4]}, **settings)
 
 
+@pytest.mark.long
 def test_a_script_without_a_main_guard_runs_once_and_resumes(tmp_path, agent_file):
     script = agent_file(
         """
@@ -84,6 +86,7 @@ def test_a_script_without_a_main_guard_runs_once_and_resumes(tmp_path, agent_fil
     assert second.stderr == "1 of 1 ids are already done.\n"
 
 
+@pytest.mark.long
 def test_another_run_is_refused_with_the_difference_unless_forced(tmp_path, agent_file, results):
     code = "import helper\ndef make(spec, seed, rate=1): return Uniform(spec, seed + 0)"
     (tmp_path / "helper.py").write_text("SIZE = 1")
@@ -203,6 +206,7 @@ def test_a_worker_that_keeps_growing_is_replaced(tmp_path, agent_file, capsys):
     assert capsys.readouterr().err.split()[1::2] == ["1", "2", "3", "1", "2"]
 
 
+@pytest.mark.long
 def test_bsuites_own_dqn_runs_unchanged_and_repeatably(tmp_path, results):
     agent = "bsuite.baselines.tf.dqn:default_agent"
     for name, ids in [("alone", ["catch/1"]), ("second", ["catch/0", "catch/1"])]:
@@ -212,6 +216,7 @@ def test_bsuites_own_dqn_runs_unchanged_and_repeatably(tmp_path, results):
     assert record(tmp_path / "alone")["versions"]["tensorflow"]
 
 
+@pytest.mark.long
 def test_a_definition_records_every_option_and_ignores_what_ran_before(tmp_path, results):
     path = tmp_path / "mine.py"
     path.write_text("from berus.agents import DQN\nclass Mine(DQN): pass")

@@ -95,6 +95,7 @@ def test_the_policy_loads_in_one_line(trained):
     assert [policy([-1.0]), policy([1.0]), policy.steps] == [0, 1, 600]
 
 
+@pytest.mark.long
 def test_evaluating_does_not_change_training(trained, tmp_path):
     train(out=tmp_path, eval_every=0)
     assert weights(tmp_path) == weights(trained[0])
@@ -142,6 +143,7 @@ def test_evaluation_closes_its_environment_once(trained):
     assert close.call_count == 1
 
 
+@pytest.mark.long
 def test_subprocesses_change_nothing(tmp_path):
     for name in ("here", "there"):
         train(environment=CATCH, out=tmp_path / name, envs=3, subprocess=name == "there", steps=300)
@@ -236,6 +238,7 @@ def test_an_edited_environment_file_resumes_with_a_warning(tmp_path):
     assert berus.evaluate(tmp_path / "run", episodes=1)["mean_length"] == 9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pattern", ["state.npz", "replay-*"])
 @pytest.mark.parametrize("damage", ["cut", "flip", "delete"])
 def test_a_damaged_checkpoint_is_reported_and_left_unchanged(tmp_path, pattern, damage):
@@ -279,6 +282,7 @@ def test_a_set_that_does_not_fit_is_refused_before_training(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.long
 def test_normalisers_are_saved_and_frozen_for_evaluation(tmp_path):
     def factory(seed):
         scaled = wrappers.NormalizeRewardWrapper(Sign(seed, offset=1000.0, reward=50.0))
@@ -392,6 +396,7 @@ class Holder(Tally):
         self.restored_items = self.agent._replay.size()
 
 
+@pytest.mark.long
 def test_an_actor_that_holds_a_built_in_agent_can_save_it(tmp_path):
     for steps in 4, 6:
         assert train(Holder, out=tmp_path, steps=steps, eval_every=6)["best"]["steps"] == steps
@@ -419,6 +424,7 @@ def test_an_actor_without_a_state_trains_but_does_not_pretend_to_resume(tmp_path
         train(Tally, out=tmp_path, steps=12)
 
 
+@pytest.mark.long
 def test_the_command_line_with_a_config_file(tmp_path, capsys):
     text = "steps = 90\r\nhidden-sizes = [8]\r\nepsilon = 1\r\n"
     text += '[eval_sets]\r\nnoisy = "bsuite:catch_noise/0"'
@@ -463,6 +469,7 @@ def test_mistakes_in_a_config_file(tmp_path, capsys, content, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_non_finite_loss_exits_1_and_keeps_the_last_checkpoint(tmp_path, capsys):
     words = ["train", "dqn", CATCH, "--out", str(tmp_path), "--set", "learning_rate=1e30"]
     assert main([*words, "--steps", "90"]) == 0
@@ -481,6 +488,7 @@ def test_agents_lists_options_from_their_one_declaration(capsys):
     assert main(["agents", "dnq"]) == 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_resumes(tmp_path, how):
     words = ["train", "random", CATCH, "--out", str(tmp_path), "--quiet", "--eval-every", "0"]

@@ -124,6 +124,7 @@ def column(label, name, folder="X"):
         return [row[name] for row in csv.DictReader(file)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["a", "b"])
 @pytest.mark.parametrize("steps", [8, 20])
 def test_the_best_policy_is_scored_again_on_another_set(name, steps):
@@ -161,6 +162,7 @@ def test_a_score_of_nan_is_never_the_best():
     assert train(steps=8, eval_every=4, eval_sets=sets)["best"]["mean_return"] == 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("steps", [4, 8])
 def test_damaged_policies_do_not_block_a_sound_checkpoint(steps):
     train(steps=4)
@@ -171,6 +173,7 @@ def test_damaged_policies_do_not_block_a_sound_checkpoint(steps):
     assert berus.evaluate("X")["steps"] == berus.evaluate("X", last=True)["steps"] == steps
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("environment", "words", "kept"),
     [
@@ -207,6 +210,7 @@ def test_no_checkpoint_is_promised_where_there_is_none(agent, capsys):
     assert "checkpoint" not in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("whole_job", [False, True])
 def test_sigterm_writes_a_checkpoint(whole_job, launch):
     words = "train", "random", "bsuite:catch/0", "--out", "X", "--eval-every", "0", "--subprocess"
@@ -232,6 +236,7 @@ def test_a_programs_own_sigterm_handler_runs_after_the_checkpoint():
     assert 5 <= steps < 500
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("agent", "fault", "message"),
     [
@@ -279,6 +284,7 @@ def steps_played():
     return sum(map(int, Path("played").read_text().split()))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("steps", "evaluation_steps"), [(1000, 2000), (30_000, 18_000)])
 def test_evaluation_of_an_endless_environment_is_bounded_and_says_so(
     steps, evaluation_steps, capsys
@@ -291,6 +297,7 @@ def test_evaluation_of_an_endless_environment_is_bounded_and_says_so(
     assert "(2 of 2 episodes cut at 7 steps)" in capsys.readouterr().out
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("length", "steps"), [(1000, 10), (1500, 3000)])
 def test_episodes_that_end_are_not_cut(length, steps):
     result = train("random", f"length={length}", steps=steps)["evaluation"]["held_out"]
@@ -304,6 +311,7 @@ def test_named_evaluation_options_are_obeyed_whatever_they_cost():
     assert column("evaluation", "cut_episodes") == ["3", "3"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("subprocess", [False, True])
 def test_the_seed_fixes_an_environment_that_draws_from_the_global_generators(subprocess):
     def outcome(out, seed):
@@ -320,6 +328,7 @@ def test_the_seed_fixes_an_environment_that_draws_from_the_global_generators(sub
     assert outcome("c", 2)[0] != first[0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("limit", "name"),
     [(1000, "checkpoint/state.npz"), (4000, "logs/train/logs.csv"), (15_000, "curve.png")],

@@ -71,6 +71,7 @@ def test_an_agent_that_leaves_stores_its_last_step_and_nothing_after(shifts):
     assert not data.next_observation.terminal.any()
 
 
+@pytest.mark.long
 def test_a_batch_with_no_valid_row_gives_a_zero_loss(shifts, diaries):
     environment = shifts()
     spec = berus.make_multi_agent_spec(environment)
@@ -107,6 +108,7 @@ def test_agents_that_share_weights_keep_their_own_memory_while_they_wait(script)
     np.testing.assert_array_equal(rollout.extras["sample"][..., 0], rollout.action)
 
 
+@pytest.mark.long
 def test_the_order_of_the_agents_changes_nothing(shifts):
     def weights(spans):
         environment = shifts(spans)
@@ -147,6 +149,7 @@ class OwnNumber(dm_env.Environment):
     discount_spec = reward_spec
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "config", "shared", "expected"),
     [
@@ -166,6 +169,7 @@ def test_separate_weights_can_learn_different_actions(tmp_path, name, config, sh
             load_policy(tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("shared", "groups"), [(False, [[0], [1]]), (True, [[0, 1]])])
 def test_a_team_is_saveable(shared, groups):
     def returns(team):
@@ -186,6 +190,7 @@ def test_a_team_is_saveable(shared, groups):
         make_team("random", spec, shared_weights=not shared).restore(state)
 
 
+@pytest.mark.long
 def test_a_teams_checkpoint_is_one_state_file_and_a_file_for_each_table(tmp_path):
     def train(agent, out, steps, **options):
         berus.train(agent, OwnNumber, out=tmp_path / out, steps=steps, progress=False, **options)
@@ -216,6 +221,7 @@ def test_a_team_whose_own_agent_has_no_state_does_not_pretend_to_resume(tmp_path
         train(4)
 
 
+@pytest.mark.long
 def test_the_commands_mix_players_and_resume(tmp_path, capsys):
     own = f"{Path(__file__).parents[2]}/examples/several_agents.py:first_free_square"
     words = ["train", "dqn", GAME, "--out", str(tmp_path), "--quiet", "--eval-every", "1000"]

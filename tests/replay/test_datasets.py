@@ -33,6 +33,7 @@ def test_a_dataset_draws_only_what_is_asked_of_it(make, feeder):
     assert next(batches).data.action.numpy().tolist() == [4, 5]
 
 
+@pytest.mark.long
 def test_a_dataset_waits_until_the_batch_comes(make, feeder):
     replay = make(Table.queue(signature=SIGNATURE), timeout=60)
     late = threading.Timer(1, feeder(replay), [[7]])
@@ -42,6 +43,7 @@ def test_a_dataset_waits_until_the_batch_comes(make, feeder):
     late.join()
 
 
+@pytest.mark.long
 def test_dropped_datasets_leave_no_threads(feeder):
     replay = make_replay(Table())
     feeder(replay)([1])

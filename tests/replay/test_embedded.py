@@ -192,6 +192,7 @@ def test_each_frame_is_stored_once(allocated, filler):
     assert raw < allocated()[0] <= 1.2 * raw
 
 
+@pytest.mark.long
 def test_memory_stays_flat_over_50_capacities(allocated, filler):
     fill, sizes = filler(200), []
     for capacities in 5, 45:

@@ -53,6 +53,7 @@ def test_a_lone_thread_is_told_at_once_and_needs_no_tensorflow(python, tmp_path)
     ]
 
 
+@pytest.mark.long
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_ctrl_c_interrupts_a_blocked_sample_and_a_blocked_add(python, backend):
     script = """
@@ -81,6 +82,7 @@ def test_ctrl_c_interrupts_a_blocked_sample_and_a_blocked_add(python, backend):
     assert finish(process) == ["[1]", "[3]"]
 
 
+@pytest.mark.long
 def test_reverb_prints_nothing_and_leaves_nothing(python, needs_reverb, tmp_path):
     script = """
     with replay.make_replay(Table(), "reverb") as first:
@@ -102,6 +104,7 @@ def test_reverb_prints_nothing_and_leaves_nothing(python, needs_reverb, tmp_path
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_process_exits_while_a_dataset_waits_to_prefetch(python, backend):
     script = """
     queue = replay.make_replay(Table.queue(), sys.argv[1], timeout=1000)
@@ -113,6 +116,7 @@ def test_a_process_exits_while_a_dataset_waits_to_prefetch(python, backend):
     assert finish(python(PRELUDE + script, backend)) == ["[1]"]
 
 
+@pytest.mark.long
 def test_an_iterator_can_be_dropped_while_it_waits_to_prefetch(python, backend):
     script = """
     queue = replay.make_replay(Table.queue(), sys.argv[1], timeout=1000)
@@ -128,6 +132,7 @@ def test_an_iterator_can_be_dropped_while_it_waits_to_prefetch(python, backend):
     assert finish(python(PRELUDE + script, backend)) == ["[2]"]
 
 
+@pytest.mark.long
 def test_a_process_exits_while_a_dataset_is_prefetching(python, backend):
     script = """
     import atexit
@@ -147,6 +152,7 @@ def test_a_process_exits_while_a_dataset_is_prefetching(python, backend):
     assert finish(python(PRELUDE + script, backend)) == ["[1]", "True"]
 
 
+@pytest.mark.long
 def test_a_dataset_made_in_a_tf_function_does_not_log_the_environment(python, tmp_path):
     script = """
     import tensorflow as tf
@@ -163,6 +169,7 @@ def test_a_dataset_made_in_a_tf_function_does_not_log_the_environment(python, tm
     assert "for nobody to see" not in logged
 
 
+@pytest.mark.long
 def test_a_dead_server_gives_errors_and_lets_the_process_exit(python, needs_reverb, tmp_path):
     serve = """
     from berus import specs

@@ -64,6 +64,7 @@ with mock.patch.object(socket.socket, "setsockopt", unprivileged):
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ipv6", [True, False])
 def test_other_hosts_are_shut_out_from_the_start_unless_allowed(tmp_path, ipv6):
     isolated = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
@@ -79,6 +80,7 @@ def test_other_hosts_are_shut_out_from_the_start_unless_allowed(tmp_path, ipv6):
     ]
 
 
+@pytest.mark.long
 def test_a_proxy_is_bypassed_and_a_killed_servers_folder_is_removed_by_the_next(tmp_path):
     program = """
         import os, socket

@@ -37,6 +37,7 @@ onload = () => {
 """
 
 
+@pytest.mark.long
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
 def test_the_page_in_a_browser_narrow_and_wide(make_run, tmp_path):
     make_run("runs/0", "all")

@@ -59,6 +59,7 @@ def test_the_example_test_passes(berus_backend):
     runpy.run_path(str(EXAMPLE_TEST))["test_items"](berus_backend)
 
 
+@pytest.mark.long
 def test_hindsight_learns_where_plain_replay_does_not():
     train = runpy.run_path(str(ROOT / "examples" / "hindsight.py"))["train"]
     assert train(hindsight=True) > 0.8

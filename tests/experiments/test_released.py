@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import json
 import shutil
 import sys
@@ -90,6 +91,19 @@ def test_a_training_run(name):
     assert learned
     record = json.loads(Path(name, "run.json").read_text())
     assert record["config"].items() >= run["options"]["config"].items()
+
+
+@pytest.mark.parametrize("name", ["random", "ucb", "sarsa_lambda", "team"])
+def test_a_numpy_agent_that_had_several_environments(name):
+    shutil.unpack_archive(ARCHIVE.with_name("numpy-agents-0.1.0.zip"), "numpy")
+    folder = Path("numpy", name)
+    record, stored = record_of(folder), Checkpoint.read(folder / "checkpoint")
+    train = functools.partial(
+        berus.train, record["agent"], record["environment"], eval_every=0, progress=False
+    )
+    assert train(out=folder, steps=stored.steps + 20)["steps"] == stored.steps + 20
+    started = train(out="new", steps=2, envs=2, config=record["config"], init_from=folder)
+    assert started["steps"] == 2
 
 
 def test_a_teams_subfolders_become_one_state_file():

@@ -105,7 +105,9 @@ def _from_version_1(old: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     agent = None
     if "agent" in old:
         replay = {} if old["replay"] is None else {"replay": folder / Path(old["replay"]).name}
-        agent = {**old["agent"], **replay}
+        # With several environments, a NumPy agent's weights also had the `Situation.place` of each.
+        weights = {name: x for name, x in old["agent"]["networks"].items() if name != "_places"}
+        agent = {**old["agent"], "networks": weights, **replay}
     elif "actor" in old:
         agent = {"actor": old["actor"]}
     elif "team" in old:

@@ -9,6 +9,11 @@ import numpy as np
 from berus.files import Format, PathLike, numbered
 from berus.layout import MAX_DEPTH
 
+_MAX_SEPARATE_ARRAYS = 1000
+_MAX_STACKED_BYTES = 4096
+"""Beyond the first arrays, small ones are stacked by shape and dtype. A table may have millions,
+and each member of an archive costs some hundred bytes and microseconds."""
+
 
 def write_state(
     path: PathLike,
@@ -27,6 +32,18 @@ def write_state(
             of that file in place of the leaf.
     """
     arrays: list[Any] = []
+    stacks: dict[tuple[Any, ...], int] = {}
+
+    def store(array: Any) -> int | list[int]:
+        """Returns the array's number, or that of its stack and its row there."""
+        if len(arrays) < _MAX_SEPARATE_ARRAYS or array.nbytes > _MAX_STACKED_BYTES:
+            arrays.append(array)
+            return len(arrays) - 1
+        number = stacks.setdefault((array.shape, array.dtype), len(arrays))
+        if number == len(arrays):
+            arrays.append([])
+        arrays[number].append(array)
+        return [number, len(arrays[number]) - 1]
 
     def encode(value: Any, where: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
@@ -51,11 +68,11 @@ def write_state(
                 f"Cannot save {where}, a {type(value).__name__}. A state may hold arrays, numbers, "
                 "text and bytes, in dicts, lists and tuples."
             )
-        arrays.append(array)
-        return {"scalar" if isinstance(value, np.generic) else "array": len(arrays) - 1}
+        is_scalar = isinstance(value, np.generic | int)  # The key of a dict may be an IntEnum.
+        return {"scalar" if is_scalar else "array": store(array)}
 
     content = {"state": encode(state, "state", 0)}
-    kind.write_archive(path, content, numbered(arrays))
+    kind.write_archive(path, content, numbered(map(np.asarray, arrays)))
 
 
 def read_state(path: PathLike, kind: Format) -> Any:
@@ -78,9 +95,14 @@ def read_state(path: PathLike, kind: Format) -> Any:
             return {decode(key): decode(value) for key, value in inside}
         if tag == "tuple":
             return tuple(map(decode, inside))
-        return arrays[str(inside)][()] if tag == "scalar" else arrays[str(inside)]
+        if isinstance(inside, list):
+            number, row = inside
+            array = arrays[str(number)][row, ...].copy()
+        else:
+            array = arrays[str(inside)]
+        return array[()] if tag == "scalar" else array
 
     try:
         return decode(content["state"])
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None

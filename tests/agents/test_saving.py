@@ -1,4 +1,5 @@
 import dataclasses
+import enum
 import os
 import pickle
 import subprocess
@@ -293,3 +294,15 @@ def test_a_state_comes_back_as_it_was(tmp_path):
     assert repr(state_files.read_state(tmp_path / "s", kind)) == repr(state)
     with pytest.raises(ValueError, match=r"Cannot save state\['x'\]\[0\], a object"):
         state_files.write_state(tmp_path / "s", kind, {"x": [object()]})
+
+
+def test_a_table_of_many_small_arrays_does_not_get_a_member_for_each(tmp_path):
+    kind, side = files.Format("test", 1), enum.IntEnum("Side", "LEFT RIGHT")
+    rows = {(np.int64(i), side.LEFT): [np.full(i % 3, i), np.array(i / 2)] for i in range(1500)}
+    state = {"rows": rows, "large": np.ones(10_000)}
+    state_files.write_state(tmp_path / "s", kind, state)
+    with np.load(tmp_path / "s") as members:
+        assert len(members) < 1010
+    read = state_files.read_state(tmp_path / "s", kind)
+    np.testing.assert_equal(read, state)
+    assert repr(read["rows"][1499, side.LEFT]) == repr(rows[1499, side.LEFT])

@@ -8,9 +8,7 @@ if TYPE_CHECKING:
     from berus import specs, types
     from berus.core import Actor, Learner, Saveable, VariableSource
     from berus.errors import UsageError
-    from berus.experiments.evaluate import evaluate
-    from berus.experiments.sweep import SweepError, bsuite
-    from berus.experiments.train import train
+    from berus.experiments import SweepError, bsuite, evaluate, train
     from berus.loops import EnvironmentLoop, ParallelLoop, TurnBasedLoop, VectorLoop
     from berus.scorecard import report
     from berus.specs import make_environment_spec, make_multi_agent_spec
@@ -59,17 +57,17 @@ __getattr__ = lazy_exports(
         "Learner": "berus.core",
         "ParallelLoop": "berus.loops",
         "Saveable": "berus.core",
-        "SweepError": "berus.experiments.sweep",
+        "SweepError": "berus.experiments",
         "TurnBasedLoop": "berus.loops",
         "UsageError": "berus.errors",
         "VariableSource": "berus.core",
         "VectorLoop": "berus.loops",
-        "bsuite": "berus.experiments.sweep",
-        "evaluate": "berus.experiments.evaluate",
+        "bsuite": "berus.experiments",
+        "evaluate": "berus.experiments",
         "make_environment_spec": "berus.specs",
         "make_multi_agent_spec": "berus.specs",
         "report": "berus.scorecard",
-        "train": "berus.experiments.train",
+        "train": "berus.experiments",
         **{name: f"berus.{name}" for name in _PACKAGES},
     },
 )

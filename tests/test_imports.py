@@ -140,3 +140,8 @@ def test_no_module_hides_a_public_name_of_its_package():
             for alias in node.names
         }
         assert {name for name in imported if f"{package}.{name}" in modules} == set()
+
+
+def test_the_experiments_package_exports_what_the_first_release_did():
+    for name in "SweepError", "bsuite", "evaluate", "train":
+        assert getattr(berus, name) is getattr(importlib.import_module("berus.experiments"), name)

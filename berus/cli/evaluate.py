@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from berus.experiments.evaluate import evaluate
+    from berus.experiments.evaluate_run import evaluate
     from berus.experiments.evaluation_history import note_on_cuts
 
     limit = arguments.episode_limit

@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from berus.experiments.train import train
+    from berus.experiments.train_run import train
 
     config: dict[str, Any] = {}
     options: dict[str, Any] = {}
@@ -107,7 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _report_checkpoint(out: str) -> None:
-    from berus.experiments.train import checkpointed_steps
+    from berus.experiments.train_run import checkpointed_steps
 
     if steps := checkpointed_steps(Path(out).expanduser()):
         print(f"berus: {out} has a checkpoint to resume from, at step {steps:,}.", file=sys.stderr)

@@ -15,7 +15,7 @@ from berus.core import Actor
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, is_saveable
-from berus.experiments.evaluate import load_actor
+from berus.experiments.evaluate_run import load_actor
 from berus.experiments.evaluation import EvaluationPlan, check_same_spec, describe_spec
 from berus.experiments.evaluation_history import EvaluationHistory
 from berus.experiments.pool import available_cores

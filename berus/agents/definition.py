@@ -126,7 +126,8 @@ class AgentDefinition:
     def make_policy(self, context: PolicyContext) -> Policy:
         """What acts: by default `act`, traced. Override it for a count table, a search or the like.
 
-        It is called once for training, and once more for evaluation.
+        It is called once for training, and once more for evaluation. A `NumpyDefinition` makes a
+        new evaluation policy whenever one is needed.
         """
         from berus.agents.traced_policy import TracedPolicy
 
@@ -145,7 +146,8 @@ class NumpyDefinition(AgentDefinition):
     """The base of an agent that never loads TensorFlow. Its policy both acts and learns.
 
     Define `make_policy`. Keep what is learned in attributes that are NumPy arrays or dicts, and
-    change those in place: checkpoints hold them, and nothing else of the definition.
+    change those in place: checkpoints hold them, and nothing else of the definition. Saving or
+    evaluating warns of anything learned that would be missed.
     """
 
     uses_tensorflow = False

@@ -1,6 +1,7 @@
 """Plays the policy of a training run."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -28,7 +29,7 @@ from berus.experiments.evaluation import (
     summary,
     total_of,
 )
-from berus.experiments.factories import restored
+from berus.experiments.factories import actor_to_evaluate
 from berus.files import PathLike
 from berus.loops import Team
 from berus.machine import share_gpu, silence_tensorflow
@@ -135,12 +136,13 @@ def load_actor(
 
     def load(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
         if policy is not None and policy["kind"] != "actor":
-            if needs_user_code(policy):
-                source_of(member, name).definition()  # Loading the code defines the class.
-            return actor_from(policy, seed)
+            # Loading the agent's code defines the policy's class.
+            kind = source_of(member, name).definition() if needs_user_code(policy) else None
+            return actor_from(policy, seed, prefer_module=kind.__module__ if kind else None)
         config = options if member is None or member in saved["scored"] else {}
-        actor = source_of(member, name).build(own, config, seed, seed if seed_globals else None)
-        return stack.enter_context(closing(restored(actor, policy and policy["state"])))
+        source, global_seed = source_of(member, name), seed if seed_globals else None
+        make = functools.partial(source.build, own, config, seed, global_seed)
+        return stack.enter_context(closing(actor_to_evaluate(make, policy and policy["state"])))
 
     with contextlib.ExitStack() as stack:
         if saved["kind"] != "team":
@@ -150,8 +152,8 @@ def load_actor(
         for name, member in members_of(saved).items():
             own_spec, own_seed = team_spec.agents[name], member_seed(seed, name)
             if players and name in players:
-                player = players[name].build(own_spec, {}, own_seed)
-                actors[name] = stack.enter_context(closing(player))
+                make = functools.partial(players[name].build, own_spec, {}, own_seed)
+                actors[name] = stack.enter_context(closing(actor_to_evaluate(make)))
             else:
                 actors[name] = load(member["policy"], own_spec, own_seed, name, member["source"])
         yield Team(team_spec, actors)

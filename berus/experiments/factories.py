@@ -1,12 +1,14 @@
 """Agents from a user's factory: how it is called, and how its actor takes part in training."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import dm_env
 
+from berus.agents.runtime.agent import made_for_evaluation
 from berus.core import Actor, Saveable
 from berus.errors import UsageError, unknown
 from berus.finite import check_timestep, first_fault, is_finite
@@ -178,20 +180,22 @@ class FactoryAgent(VectorActor, Saveable[Any]):
     def evaluation_actor(self, seed: int) -> Actor:
         """A second actor from the factory, in the state of the first if that can be saved."""
         state = copy.deepcopy(self._actor.save()) if self.is_saveable else None
-        return restored(self._make_actor(seed), state)
+        return actor_to_evaluate(functools.partial(self._make_actor, seed), state)
 
     def close(self) -> None:
         close(self._actor)
 
 
-def restored(actor: Any, state: Any) -> Actor:
-    """`actor`, restored to `state` unless that is None. If that fails, the actor is closed."""
-    try:
-        if state is not None:
-            actor.restore(state)
-    except BaseException:
-        close(actor)
-        raise
+def actor_to_evaluate(make_actor: Callable[[], Any], state: Any = None) -> Actor:
+    """A new actor that will get no `update`, restored to `state` unless that is None."""
+    with made_for_evaluation():
+        actor = make_actor()
+        try:
+            if state is not None:
+                actor.restore(state)
+        except BaseException:
+            close(actor)
+            raise
     return cast(Actor, actor)
 
 

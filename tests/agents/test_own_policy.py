@@ -1,16 +1,18 @@
 """An agent outside berus whose policy is Python code, not a traced network."""
 
+import collections
 import runpy
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import berus
-from berus.agents import load_policy, make_agent
+from berus.agents import NumpyDefinition, Policy, load_policy, make_agent
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "count_table.py"
 
@@ -70,3 +72,139 @@ def test_a_run_is_resumed_evaluated_and_loaded_in_new_processes_without_tensorfl
     # The shortest way along the cliff has 13 steps.
     assert python("print(berus.evaluate('run', episodes=2)['mean_return'])") == "-13.0"
     assert python("print(berus.agents.load_policy('run')(36))") == "0"  # Up, from the start.
+
+
+class Counting(Policy):
+    """Calls `learn(self)` after each step, and exports its `table`."""
+
+    def __init__(self, table, learn=lambda policy: None):
+        self.table, self.learn = table, learn
+
+    def act(self, observations, steps):
+        return [0] * len(observations)
+
+    def observe(self, index, action, next_timestep):
+        self.learn(self)
+
+    def export(self):
+        return {"table": self.table}
+
+    @classmethod
+    def load(cls, saved, rng):
+        return cls(saved["table"])
+
+
+@pytest.fixture
+def counter(corridor):
+    """Makes an agent from what its `table` starts as, its policy's part of it, and its update."""
+
+    def make(first, learn, part=lambda table: table, policy_class=Counting, **options):
+        class Counter(NumpyDefinition):
+            def __init__(self, spec, config):
+                super().__init__(spec, config)
+                self.table = first()
+
+            def make_policy(self, context):
+                return policy_class(part(self.table), learn)
+
+        return make_agent(Counter, berus.make_environment_spec(corridor()), **options)
+
+    return make
+
+
+def add_in_place(policy):
+    policy.table += 1
+
+
+def count(policy):
+    policy.table[1, 2] = policy.table.get((1, 2), 0) + 1
+
+
+def count_in_rows(policy):
+    row = policy.table[1, 2]
+    row[len(row) or "first"] += 1  # Its keys cannot be sorted.
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "agent",
+    [
+        (lambda: {"q": np.zeros(2)}, add_in_place, lambda table: table["q"]),
+        (lambda: {"q": [np.zeros(2)]}, add_in_place, lambda table: table["q"][0]),
+        (lambda: {"visits": {}}, count, lambda table: table["visits"]),
+        (lambda: collections.defaultdict(collections.Counter), count_in_rows),
+    ],
+)
+def test_the_parts_of_a_dict_are_restored_in_place(agent, counter, corridor, play, tmp_path):
+    first = counter(*agent)
+    play(first, corridor(), 3)
+    first.save_checkpoint(tmp_path)
+    second = counter(*agent, restore=tmp_path)
+    for each in first, second:
+        play(each, corridor(), 3)
+    np.testing.assert_equal(second.definition.table, first.definition.table)
+
+
+def test_keys_that_began_with_one_array_get_their_own_values(counter):
+    agent = counter(lambda: dict.fromkeys("ab", np.zeros(1)), count)
+    agent.definition.set_weights({"table": [{"a": np.ones(1), "b": np.full(1, 2.0)}]})
+    assert agent.definition.table == {"a": 1, "b": 2}
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_evaluation_policy_that_copies_the_weights_is_not_stale(counter):
+    agent = counter(lambda: np.zeros(1), add_in_place, np.copy)
+    assert agent.export_policy()["state"]["table"] == 0
+    agent.definition.table += 1
+    assert agent.export_policy()["state"]["table"] == 1
+
+
+def replace(policy):
+    policy.table = policy.table + 1
+
+
+def append(policy):
+    policy.table.append(1)
+
+
+@pytest.mark.parametrize("save", ["save", "export_policy", "evaluation_actor"])
+@pytest.mark.parametrize(
+    ("agent", "message"),
+    [
+        ((list, append), r"Counter\.table changes .* checkpoints do not hold it"),
+        ((collections.UserDict, count), r"Counter\.table changes"),
+        ((dict, count, lambda _: {}), "'table' of Counting changes .* untrained"),
+        ((lambda: np.zeros(1), replace), "'table' of Counting changes .* untrained"),
+    ],
+)
+def test_learning_that_saving_misses_is_named(agent, message, save, counter, corridor, play):
+    agent = counter(*agent)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        getattr(agent, save)()
+    play(agent, corridor(), 1)
+    with pytest.warns(UserWarning, match=message):
+        getattr(agent, save)()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_attribute_that_the_policy_saves_is_not_missed(counter, corridor, play):
+    class Saving(Counting):
+        def save(self):
+            return {"steps": self.table}
+
+    agent = counter(list, append, policy_class=Saving)
+    play(agent, corridor(), 1)
+    assert agent.save()["policy"]["steps"]
+
+
+def test_each_run_is_evaluated_with_the_class_from_its_own_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for action in "01":
+        (file := tmp_path / action / "same_name.py").parent.mkdir()
+        file.write_text(EXAMPLE.read_text().replace("[random_argmax(", f"[{action} * bool(("))
+        file.write_text(file.read_text().replace("self.rng) for", "self.rng)) for"))
+        options = {"out": file.parent / "run", "steps": 1, "eval_every": 0, "progress": False}
+        berus.train(f"{file}:CountTable", "bsuite:bandit/0", **options)
+    first, second = (berus.evaluate(tmp_path / action / "run")["mean_return"] for action in "01")
+    assert first != second

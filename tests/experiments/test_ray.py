@@ -124,6 +124,39 @@ def test_an_error_in_an_actor_ends_a_run_that_was_learning(start, tmp_path, agen
     assert sum(returns[-100:]) > 80
 
 
+SENDER = """
+import pathlib, pickle, sys, types
+from berus.agents import NumpyDefinition, Policy
+from berus.experiments.agents import AgentSource
+from berus.payload import Payload
+
+class Own(Policy):
+    pass
+
+class Mine(NumpyDefinition):
+    def make_policy(self, context):
+        return Own()
+
+payload = Payload(types.SimpleNamespace(agent=AgentSource.of(Mine)), {})
+pathlib.Path("payload").write_bytes(pickle.dumps(payload))
+"""
+RECEIVER = """
+import gc, pathlib, pickle
+from berus.agents.runtime.saved_policy import needs_user_code
+from berus.experiments.ray.workers import Evaluator
+
+evaluator = Evaluator()
+evaluator.load(pickle.loads(pathlib.Path("payload").read_bytes()))
+gc.collect()
+assert not needs_user_code({"kind": "custom", "class": "__main__:Own"})
+"""
+
+
+def test_the_evaluator_keeps_a_policy_class_from_a_notebook(tmp_path):
+    for program in SENDER, RECEIVER:
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
 NEIGHBOURLY = """
 from helpers.bias import BIAS
 

@@ -404,6 +404,22 @@ def test_an_actor_that_holds_a_built_in_agent_can_save_it(tmp_path):
     assert (state["steps"], restored_items) == (6, 4)
 
 
+class Forwarding:
+    def __init__(self, spec, seed):
+        config = {"rollout_length": 4, "hidden_sizes": [4]}
+        self.agent = berus.agents.make_agent("a2c", spec, config, seed=seed)
+
+    def __getattr__(self, name):
+        return getattr(self.agent, name)
+
+
+@pytest.mark.long
+def test_evaluation_does_not_fill_the_rollout_of_a_wrapped_agent(tmp_path):
+    result = train(Forwarding, out=tmp_path, steps=4, eval_every=4)
+    assert result["evaluation"]["held_out"]["episodes"] == 10
+    assert berus.evaluate(tmp_path, agent=Forwarding, environment=Sign)["episodes"] == 10
+
+
 def test_a_factorys_actor_is_shown_its_environment(tmp_path):
     class Planning(SaveableTally):
         environments = ()

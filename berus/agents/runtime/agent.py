@@ -1,6 +1,7 @@
 """Assembles a definition into an agent that acts and learns in one process."""
 
 import contextlib
+import contextvars
 import copy
 import inspect
 import re
@@ -18,11 +19,13 @@ from berus.agents.runtime.buffers import Buffer, make_buffer
 from berus.agents.runtime.checkpoint import Checkpoint, LiveReplay, write_checkpoint
 from berus.agents.runtime.registry import check_spec, load_definition
 from berus.agents.runtime.saved_policy import PolicyActor, export_policy, write_policy
+from berus.agents.runtime.unsaved_state import UnsavedStateCheck
 from berus.agents.runtime.weights import find_weights, require_attributes
 from berus.config import Count, Natural, checked, make_config
 from berus.core import Actor, Saveable, VariableSource
 from berus.errors import UsageError, unknown
 from berus.files import PathLike, writing
+from berus.fingerprint import is_berus_module
 from berus.finite import check_timestep
 from berus.loops import VectorActor
 from berus.machine import silence_tensorflow
@@ -33,6 +36,8 @@ from berus.types import NestedArray
 
 if TYPE_CHECKING:
     from berus.agents.runtime.learner import CompiledLearner
+
+_MADE_FOR_EVALUATION = contextvars.ContextVar[list["DefinedAgent"]]("made_for_evaluation")
 
 
 def make_agent(
@@ -64,7 +69,25 @@ def make_agent(
         with contextlib.ExitStack() as on_error:
             on_error.enter_context(agent).restore(checkpoint.agent)
             on_error.pop_all()
+    _MADE_FOR_EVALUATION.get([]).append(agent)
     return agent
+
+
+@contextlib.contextmanager
+def made_for_evaluation() -> Iterator[None]:
+    """The agents that `make_agent` makes in the block store no experience once it has ended.
+
+    Evaluation never calls `update`, so a rollout or a queue would fill up. Such an agent may be
+    anywhere inside a factory's actor, which is why it is noted as it is made.
+    """
+    agents: list[DefinedAgent] = []
+    token = _MADE_FOR_EVALUATION.set(agents)
+    try:
+        yield
+    finally:
+        _MADE_FOR_EVALUATION.reset(token)
+    for agent in agents:
+        agent._drop_buffer()
 
 
 def definition_of(definition: str | type[AgentDefinition]) -> type[AgentDefinition]:
@@ -128,6 +151,9 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
                 on_error.callback(self.close)
                 self._learner = self._make_learner(self._buffer, learner_seed)
                 on_error.pop_all()
+        self._unsaved_state: UnsavedStateCheck | None = None
+        if not is_berus_module(type(self._policy).__module__):
+            self._unsaved_state = UnsavedStateCheck(self.definition, self._policy)
 
     def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
         """Shows it the environments, for an agent that plans in copies. The loops call this."""
@@ -200,6 +226,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def checkpoint_state(self) -> dict[str, Any]:
         """As `save`, but with a reference to the replay tables in place of a copy."""
+        self._warn_of_unsaved_state()
         state = {
             "steps": self.steps,
             "rng": self._rng.bit_generator.state,
@@ -250,11 +277,13 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def evaluation_actor(self, seed: int = 0) -> PolicyActor:
         """An actor that neither explores nor changes this agent. Make a new one after learning."""
+        self._warn_of_unsaved_state()
         policy = self._policy_for_evaluation().clone(np.random.default_rng(seed))
         return PolicyActor(policy, self.steps)
 
     def export_policy(self) -> dict[str, Any]:
         """What `save_policy` writes: the evaluation policy as a nest of arrays and plain values."""
+        self._warn_of_unsaved_state()
         return {**export_policy(self._policy_for_evaluation()), "steps": self.steps}
 
     def save_policy(self, path: PathLike) -> None:
@@ -275,6 +304,14 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
     @property
     def _replay(self) -> Replay | None:
         return None if self._buffer is None else self._buffer.replay
+
+    def _warn_of_unsaved_state(self) -> None:
+        if self._unsaved_state is not None:
+            self._unsaved_state.warn(self._policy_for_evaluation)
+
+    def _drop_buffer(self) -> None:
+        self.close()
+        self._experience = self._buffer = None
 
     def _make_buffer(self, saved_replay: Any) -> Buffer | None:
         """A new buffer, whose replay starts with `saved_replay` if that is not None."""
@@ -322,7 +359,8 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         return [variable for variable in self._all_variables() if id(variable) in acting]
 
     def _policy_for_evaluation(self) -> Policy:
-        if self._evaluation_policy is None:
+        # A trace is slow to make and follows its variables. Other policies may hold stale copies.
+        if self._evaluation_policy is None or not self.definition.uses_tensorflow:
             context = PolicyContext(np.random.default_rng(0), evaluation=True)
             self._evaluation_policy = self.definition.make_policy(context)
         return self._evaluation_policy

@@ -137,44 +137,50 @@ def export_policy(policy: Policy) -> dict[str, Any]:
 
 
 def actor_from(
-    saved: Mapping[str, Any], seed: int, policy_class: type[Policy] | None = None
+    saved: Mapping[str, Any],
+    seed: int,
+    policy_class: type[Policy] | None = None,
+    *,
+    prefer_module: str | None = None,
 ) -> PolicyActor:
-    policy_class = policy_class or _import_class(_class_name(saved))
+    """`prefer_module` decides between classes of one name from files of one name."""
+    policy_class = policy_class or _import_class(_class_name(saved), prefer_module)
     state = copy.deepcopy(saved["state"]) if saved["kind"] == "custom" else saved
     return PolicyActor(policy_class.load(state, np.random.default_rng(seed)), saved["steps"])
 
 
 def needs_user_code(saved: Mapping[str, Any]) -> bool:
-    """Whether the policy's class is a user's, and not yet defined in this process."""
-    return saved["kind"] == "custom" and _defined_class(saved["class"]) is None
+    """Whether the policy's class is a user's, and no module or several define it here."""
+    return saved["kind"] == "custom" and len(_defined_classes(saved["class"])) != 1
 
 
 def _class_name(saved: Mapping[str, Any]) -> str:
     return str(saved["class"] if saved["kind"] == "custom" else _KINDS[saved["kind"]])
 
 
-def _import_class(name: str) -> type[Policy]:
+def _import_class(name: str, prefer_module: str | None) -> type[Policy]:
     module, _, qualname = name.partition(":")
-    if _defined_class(name) is None:
+    if not _defined_classes(name):
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             if not f"{module}.".startswith(f"{error.name}."):
                 raise
-    if (found := _defined_class(name)) is None:
+    if not (found := _defined_classes(name)):
         raise UsageError(
             f"This policy needs the class {qualname} of the module {module}. "
             "Import that module before loading the policy, or pass the class as policy_class."
         )
-    return found
+    return found.get(prefer_module or "") or [*found.values()][-1]
 
 
-def _defined_class(name: str) -> type[Policy] | None:
-    """The latest, since running a notebook's cell again leaves the earlier ones behind."""
+def _defined_classes(name: str) -> dict[str, type[Policy]]:
+    """The latest of each module, since running a notebook's cell again leaves earlier ones."""
 
     def subclasses(base: type[Policy]) -> Iterator[type[Policy]]:
         for kind in base.__subclasses__():
             yield kind
             yield from subclasses(kind)
 
-    return {kind.qualified_name: kind for kind in subclasses(Policy)}.get(name)  # type: ignore[type-abstract]
+    kinds = subclasses(Policy)  # type: ignore[type-abstract]
+    return {kind.__module__: kind for kind in kinds if kind.qualified_name == name}

@@ -1,11 +1,11 @@
 """Finds a definition's weights, takes their values out and puts them back."""
 
+import collections
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import tree
 
 from berus.errors import UsageError
 
@@ -48,8 +48,7 @@ def set_weights(groups: Groups, values: Groups) -> None:
     for name, group in groups.items():
         for weight, value in zip(group, values[name], strict=True):
             if isinstance(weight, dict):
-                weight.clear()
-                weight.update(copy.deepcopy(value))
+                _refilled(weight, copy.deepcopy(value), {})
             elif isinstance(weight, np.ndarray):
                 weight[...] = value
             else:
@@ -66,6 +65,36 @@ def require_attributes(definition: Any, variables: Sequence[Any]) -> None:
         )
 
 
+def _refilled(ours: Any, saved: Any, used: dict[int, Any]) -> Any:
+    """`ours` with the content of `saved` if that fits into it, and otherwise `saved`.
+
+    A policy may hold a part of a dict, and a file does not say which parts were defaultdicts. An
+    object that stands under several keys is `used` for only one of them.
+    """
+    if id(ours) in used:
+        return saved
+    if isinstance(ours, dict) and isinstance(saved, dict):
+        used[id(ours)], parts = ours, dict(ours)
+        make_part = ours.default_factory if isinstance(ours, collections.defaultdict) else None
+        ours.clear()
+        for key, value in saved.items():
+            if key not in parts and make_part is not None and isinstance(value, dict):
+                parts[key] = make_part()
+            ours[key] = _refilled(parts.get(key), value, used)
+    elif isinstance(ours, list) and isinstance(saved, list):
+        used[id(ours)], parts = ours, dict(enumerate(ours))
+        ours[:] = [_refilled(parts.get(i), value, used) for i, value in enumerate(saved)]
+    elif (
+        isinstance(ours, np.ndarray)
+        and isinstance(saved, np.ndarray)
+        and (ours.shape, ours.dtype, ours.flags.writeable) == (saved.shape, saved.dtype, True)
+    ):
+        used[id(ours)], ours[...] = ours, saved
+    else:
+        return saved
+    return ours
+
+
 def _value_of(weight: Any) -> Any:
     if isinstance(weight, dict):
         return copy.deepcopy(dict(weight))
@@ -73,7 +102,11 @@ def _value_of(weight: Any) -> Any:
 
 
 def _leaves(value: Any) -> list[Any]:
-    return list(tree.flatten(list(value.values()))) if isinstance(value, dict) else [value]
+    """Unlike `tree.flatten`, it takes dicts whose keys cannot be sorted."""
+    if not isinstance(value, dict | list | tuple):
+        return [value]
+    parts = value.values() if isinstance(value, dict) else value
+    return [leaf for part in parts for leaf in _leaves(part)]
 
 
 def _shape_of(weight: Any) -> Any:

@@ -59,7 +59,8 @@ class _Process:
         """Makes the slow imports. It is a call of its own, so all processes make them at once."""
         self._limit_devices()
         self._config: ExperimentConfig = payload.open()
-        self._config.agent.definition()
+        # Classes from a script or a notebook exist here only while something refers to them.
+        self._kind = self._config.agent.definition()
 
     def _limit_devices(self) -> None:
         os.environ.update(single_thread_environment(), CUDA_VISIBLE_DEVICES="")
@@ -68,9 +69,8 @@ class _Process:
         from berus.agents.runtime.distributed import AgentSpec
 
         config = self._config
-        kind = config.agent.definition()
-        assert kind is not None
-        return AgentSpec(kind, config.spec, config.options, config.envs)
+        assert self._kind is not None
+        return AgentSpec(self._kind, config.spec, config.options, config.envs)
 
 
 class ReplayServer:

@@ -72,9 +72,10 @@ class TrajectoryBuffer:
             declared = tree.map_structure(lambda leaf: leaf.stacked(count), declared)
         self._batched_inputs = Inputs(declared)
         self._used_inputs: Inputs | None = None
-        self._columns: list[Any] = []
-        """Each leaf of a `Trajectory`, as [length, N, ...]."""
-        self._counts = [0] * (count or 1)
+        self._leaf_specs: list[ArraySpec] = []
+        """Each leaf of a `Trajectory`, for one step of one environment."""
+        self._rows: list[list[Leaves]] = [[] for _ in range(count or 1)]
+        """The steps of each environment. `append` keeps its batched steps in the first list."""
         self._longest = 0
         self._latest: list[tuple[Ref, bool] | None] = [None] * (count or 1)
         """Each environment's observation, and whether that is the first of its episode."""
@@ -94,8 +95,8 @@ class TrajectoryBuffer:
         extras: NestedArray = (),
     ) -> None:
         """Copies in `action`, the timestep that it was taken on, and the one that it led to."""
-        inputs, row = self._batched_inputs, self._longest
-        self._check_room(inputs, row)
+        inputs = self._batched_inputs
+        self._check_room(inputs, self._longest)
         before, after = timestep.step_type, next_timestep.step_type
         if not isinstance(before, int) or not isinstance(after, int):
             before, after = np.asarray(before), np.asarray(after)
@@ -105,16 +106,16 @@ class TrajectoryBuffer:
                 "A reset is not a step: timestep must not be LAST, nor next_timestep FIRST. After "
                 "an episode's end, pass the first timestep of the next episode as timestep."
             )
-        with _SETTLED if self._columns else inputs.unchanged_on_error():
+        with _SETTLED if self._leaf_specs else inputs.unchanged_on_error():
             observation = inputs.take("observation", timestep.observation)
             *step, extras = inputs.take_step(action, next_timestep, extras)
             first = inputs.take("step_type", before == _FIRST)
             last = inputs.take("step_type", after == _LAST)
             refs = [observation, *step, first, last, extras]
-            if not self._columns:
-                self._allocate(inputs, [ref.layout for ref in refs], self._batch_shape)
-        self._write(row, slice(None), [leaf for ref in refs for leaf in ref.leaves])
-        self._counts = [row + 1] * len(self._counts)
+            if not self._leaf_specs:
+                self._settle(inputs, [ref.layout for ref in refs], self._batch_shape)
+        self._rows[0].append([leaf for ref in refs for leaf in ref.leaves])
+        self._longest += 1
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         """Starts an episode in one environment."""
@@ -129,26 +130,28 @@ class TrajectoryBuffer:
         extras: NestedArray = (),
     ) -> None:
         """Copies in an action of one environment, and the timestep that it led to."""
-        inputs, row, latest = self._single_inputs, self._counts[index], self._latest[index]
+        inputs, rows, latest = self._single_inputs, self._rows[index], self._latest[index]
+        row = len(rows)
         last = check_next(next_timestep, latest is not None)
         if row == self._length or inputs is not self._used_inputs:
             self._check_room(inputs, row)
         assert latest is not None
         before, first = latest
         a, r, d, after, e = inputs.take_step(action, next_timestep, extras)
-        if not self._columns:
+        if not self._leaf_specs:
             layouts, flag = [ref.layout for ref in (before, a, r, d, after)], Layout.of_spec(_FLAG)
-            self._allocate(inputs, [*layouts, flag, flag, e.layout], ())
+            self._settle(inputs, [*layouts, flag, flag, e.layout], ())
         step = *before.leaves, *a.leaves, *r.leaves, *d.leaves, *after.leaves
-        self._write(row, index, (*step, first, last, *e.leaves))
-        self._counts[index] = row + 1
+        rows.append((*step, first, last, *e.leaves))
+        if row == self._longest:
+            self._longest += 1
         self._latest[index] = None if last else (after, False)
 
     def drain(self) -> Trajectory:
         """Returns the steps so far, be they fewer than `length`, and empties the buffer."""
-        if min(self._counts) < self._longest:
+        if min(counts := self._counts()) < self._longest:
             raise ValueError(
-                f"The environments have {self._counts} steps, which differ. Use drain_padded."
+                f"The environments have {counts} steps. Use drain_padded."
             )
         return self.drain_padded()[0]
 
@@ -159,18 +162,25 @@ class TrajectoryBuffer:
         """
         if not self._longest:
             raise ValueError("The buffer is empty.")
-        rows = self._longest if length is None else length
-        if not self._longest <= rows <= self._length:
-            raise ValueError(f"length is {rows}; expected {self._longest} to {self._length}.")
-        mask = np.arange(rows)[:, None] < self._counts
-        leaves = [column[:rows].copy() for column in self._columns]
-        if min(self._counts) < rows:
-            for leaf in leaves:
-                leaf[~mask] = 0
-        if not self._batch_shape:
-            leaves, mask = [leaf[:, 0] for leaf in leaves], mask[:, 0]
-        self._counts, self._longest = [0] * len(self._counts), 0
+        length = self._longest if length is None else length
+        if not self._longest <= length <= self._length:
+            raise ValueError(f"length is {length}; expected {self._longest} to {self._length}.")
+        shape = length, *self._batch_shape
+        mask = (np.arange(length)[:, None] < self._counts()).reshape(shape)
+        leaves = [np.zeros(shape + spec.shape, spec.dtype) for spec in self._leaf_specs]
+        has_own_column = self._batch_shape and self._used_inputs is self._single_inputs
+        for index, rows in enumerate(self._rows):
+            where = (slice(len(rows)), index) if has_own_column else slice(len(rows))
+            for leaf, column in zip(leaves, zip(*rows, strict=True), strict=bool(rows)):
+                leaf[where] = column
+            rows.clear()
+        self._longest = 0
         return self._unpack(leaves), mask
+
+    def _counts(self) -> list[int]:
+        if self._used_inputs is self._batched_inputs:
+            return [self._longest] * len(self._rows)
+        return list(map(len, self._rows))
 
     def _check_room(self, inputs: Inputs, row: int) -> None:
         if self._used_inputs not in (None, inputs):
@@ -180,22 +190,14 @@ class TrajectoryBuffer:
                 f"The buffer is full with {row} steps. Drain it first, as an agent's update() does."
             )
 
-    def _allocate(self, inputs: Inputs, layouts: Sequence[Layout], batch: tuple[int, ...]) -> None:
+    def _settle(self, inputs: Inputs, layouts: Sequence[Layout], batch: tuple[int, ...]) -> None:
         """`layouts` are those of a `Trajectory`'s fields, whose leaves start with `batch`."""
-        columns = []
+        specs = []
         for name, layout in zip(Trajectory._fields, layouts, strict=True):
             for path, leaf in zip(layout.paths(), layout.leaves, strict=True):
                 if leaf.shape[: len(batch)] != batch:
                     expected = f"a leading axis of {batch[0]}, one per environment"
                     raise Mismatch(f"has shape {leaf.shape}; expected {expected}.", name + path)
-                shape = self._length, len(self._counts), *leaf.shape[len(batch) :]
-                columns.append(np.zeros(shape, leaf.dtype))
-        self._columns, self._used_inputs = columns, inputs
+                specs.append(ArraySpec(leaf.shape[len(batch) :], leaf.dtype))
+        self._leaf_specs, self._used_inputs = specs, inputs
         self._unpack = unpacker(Trajectory._make(layout.spec for layout in layouts))
-
-    def _write(self, row: int, environments: int | slice, leaves: Leaves) -> None:
-        where = row, environments
-        for column, leaf in zip(self._columns, leaves, strict=True):
-            column[where] = leaf
-        if row == self._longest:
-            self._longest += 1

@@ -16,6 +16,7 @@ def unknown(kind: str, given: str, choices: Iterable[str]) -> UsageError:
     message = f"Unknown {kind} {given!r}."
     if not names:
         return UsageError(f"{message} There are none to choose from.")
-    nearest = difflib.get_close_matches(given, names, n=1, cutoff=0)[0]
+    in_other_case = [name for name in names if name.lower() == given.lower()]
+    [nearest, *_] = in_other_case or difflib.get_close_matches(given, names, n=1, cutoff=0)
     listing = f" The choices are {', '.join(names)}." if 1 < len(names) <= 30 else ""
     return UsageError(f"{message} Did you mean {nearest!r}?{listing}")

@@ -124,7 +124,7 @@ def locate(target: str | Callable[..., Any]) -> UserCode:
     where, _, name = target.rpartition(":")
     if not where or not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(
-            f"{target!r} does not say which function to call. Write file.py:name or "
+            f"{target!r} does not say which class or function to use. Write file.py:name or "
             "package.module:name."
         )
     if all(part.isidentifier() for part in where.split(".")) and not where.endswith(".py"):
@@ -222,5 +222,7 @@ def _member(module: types.ModuleType, name: str, where: str) -> Any:
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        choices = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        public = {key: x for key, x in vars(module).items() if callable(x) and key[0] != "_"}
+        own = [key for key, x in public.items() if getattr(x, "__module__", "") == module.__name__]
+        choices = own or public
         raise UsageError(f"{where}: {unknown('name', name, choices)}") from None

@@ -97,6 +97,11 @@ class TrajectoryBuffer:
         """Copies in `action`, the timestep that it was taken on, and the one that it led to."""
         inputs = self._batched_inputs
         self._check_room(inputs, self._longest)
+        if isinstance(timestep, list) or isinstance(next_timestep, list):
+            raise ValueError(
+                "append takes timesteps whose leaves have a batch axis. For a list with a timestep "
+                "of each environment, use observe_first_in and observe_in."
+            )
         before, after = timestep.step_type, next_timestep.step_type
         if not isinstance(before, int) or not isinstance(after, int):
             before, after = np.asarray(before), np.asarray(after)
@@ -150,9 +155,7 @@ class TrajectoryBuffer:
     def drain(self) -> Trajectory:
         """Returns the steps so far, be they fewer than `length`, and empties the buffer."""
         if min(counts := self._counts()) < self._longest:
-            raise ValueError(
-                f"The environments have {counts} steps. Use drain_padded."
-            )
+            raise ValueError(f"The environments have {counts} steps. Use drain_padded.")
         return self.drain_padded()[0]
 
     def drain_padded(self, length: int | None = None) -> tuple[Trajectory, Any]:

@@ -126,7 +126,7 @@ class AgentDefinition:
     def make_policy(self, context: PolicyContext) -> Policy:
         """What acts: by default `act`, traced. Override it for a count table, a search or the like.
 
-        It is called once for training, and once more for evaluation. A `NumpyDefinition` makes a
+        It is called once for training, and then for evaluation. A `NumpyDefinition` makes a
         new evaluation policy whenever one is needed.
         """
         from berus.agents.traced_policy import TracedPolicy

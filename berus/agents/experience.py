@@ -49,11 +49,11 @@ class ReplayConfig:
     updates_per_step: Positive = 1.0
     """Updates for each environment step; 0.25 is one for every four."""
     fused_updates: Count = 32
-    """Updates run in one compiled call. The actor lags by up to this many; 1 is the textbook."""
+    """Updates that run in one compiled call. The actor gets new weights after each such call."""
     priority_exponent: NonNegative = 0.0
-    """Above 0, items are drawn in proportion to their error to this power."""
+    """Above 0, items are sampled in proportion to their error to this power."""
     importance_exponent: Fraction = 0.5
-    """How far importance weights undo the bias of prioritised draws."""
+    """How far importance weights undo the bias of prioritised sampling."""
 
     def __post_init__(self) -> None:
         if self.min_replay_size > self.replay_capacity:

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(result, indent=2))
     else:
         print(
-            "mean return {mean_return:.4g} ± {std_return:.2g} (from {min_return:.4g} to "
+            "mean return {mean_return:.4g} ± {std_return:.4g} (from {min_return:.4g} to "
             "{max_return:.4g}) over {episodes} episodes, after {steps:,} steps of training".format(
                 **result
             )

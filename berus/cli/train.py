@@ -142,9 +142,10 @@ def _print(result: dict[str, Any]) -> None:
 
     print(f"{result['steps']:,} steps, {result['episodes']:,} episodes")
     if result["recent_return"] is not None:
-        print(f"mean return of the last 100 training episodes: {result['recent_return']:.4g}")
+        count = min(result["episodes"], 100)
+        print(f"mean return of the last {count} training episodes: {result['recent_return']:.4g}")
     for name, scores in result["evaluation"].items():
-        mean = f"{scores['mean_return']:.4g} ± {scores['std_return']:.2g}"
+        mean = f"{scores['mean_return']:.4g} ± {scores['std_return']:.4g}"
         print(f"latest policy on {name}: {mean}{note_on_cuts(scores)}")
     if best := result["best"]:
         mean = f"{best['mean_return']:.4g}{note_on_cuts(best)}"

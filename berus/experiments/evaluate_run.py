@@ -86,7 +86,16 @@ def evaluate(
 
     def source_of(member: Any, name: str | None) -> AgentSource:
         ours = member is None or member in saved["scored"]
-        return AgentSource.of((ours and agent) or _named("agent", name or run.agent, ours))
+        if ours and agent:
+            return AgentSource.of(agent)
+        name = _named("agent", name or run.agent, ours)
+        try:
+            return AgentSource.of(name)
+        except UsageError as error:
+            raise UsageError(
+                f"The run needs the code of {name}. A relative path there starts from the folder "
+                f"in which it was trained, so evaluate from that folder. {error}"
+            ) from None
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(globals_seeded(stream_seed(seed, "test", "global")))
@@ -136,8 +145,15 @@ def load_actor(
 
     def load(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
         if policy is not None and policy["kind"] != "actor":
-            # Loading the agent's code defines the policy's class.
-            kind = source_of(member, name).definition() if needs_user_code(policy) else None
+            if not needs_user_code(policy):
+                return actor_from(policy, seed)
+            try:
+                source = source_of(member, name)
+            except UsageError:
+                with contextlib.suppress(UsageError):  # The class may be importable all the same.
+                    return actor_from(policy, seed)
+                raise
+            kind = source.definition()  # Loading the agent's code defines the policy's class.
             return actor_from(policy, seed, prefer_module=kind.__module__ if kind else None)
         config = options if member is None or member in saved["scored"] else {}
         source, global_seed = source_of(member, name), seed if seed_globals else None

@@ -66,11 +66,12 @@ class Limiter:
         elif self.credit - count < self.low:
             reason = f"its limits allow {max(int(self.credit - self.low), 0)} now"
         else:
-            reason = f"max_times_sampled is {self.max_times_sampled} and too few draws are left"
+            reason = f"max_times_sampled is {self.max_times_sampled} and too few samples remain"
         return (
             f"Table {table!r} cannot give a batch of {count}: {reason}. {self._counts()} "
             "Add more first, or check can_sample()."
         )
 
     def _counts(self) -> str:
-        return f"It holds {self.size} items, after {self.inserts} inserts and {self.samples} draws."
+        history = f"{self.inserts} inserts and {self.samples} samples"
+        return f"It holds {self.size} items, after {history}."

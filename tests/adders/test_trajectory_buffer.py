@@ -75,6 +75,11 @@ def test_the_two_ways_to_fill_it_do_not_mix():
     assert len(buffer) == 1
 
 
+def test_a_list_of_timesteps_is_sent_to_observe_in():
+    with pytest.raises(ValueError, match="use observe_first_in and observe_in"):
+        TrajectoryBuffer(3, 1).append([dm_env.restart(1)], [5], [dm_env.transition(0.5, 2)])
+
+
 def test_bad_input_leaves_the_buffer_as_it_was():
     buffer, actions = TrajectoryBuffer(1, 2), np.array([5, 6])
     before, after = batch([FIRST, MID], [1, 11]), batch([MID, MID], [2, 12])

@@ -282,3 +282,21 @@ berus.EnvironmentLoop(environment, agent, logger=loggers.NoOpLogger()).run(num_e
 print(sorted({"tensorflow", "sonnet", "reverb"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("method", ["act", "loss"])
+def test_a_python_branch_on_a_tensor_is_explained(method, corridor, play):
+    def branching(self, first, second):
+        return getattr(DQN, method)(self, first, second) if self.network.variables[0][0] else None
+
+    DQN, spec = berus.agents.DQN, berus.make_environment_spec(corridor())
+    kind = type("Branching", (DQN,), {method: branching})
+    kind.make_network = lambda self: snt.Linear(2, b_init=snt.initializers.Ones())
+    with pytest.raises(TypeError, match=r"cannot depend on a tensor\. Use tf\.where"):
+        play(make_agent(kind, spec), corridor(), 100)
+
+
+def test_a_single_name_of_variables_is_refused(corridor):
+    agent = make_agent("ucb", berus.make_environment_spec(corridor()))
+    with pytest.raises(berus.UsageError, match=r"a list of names, such as \['means'\]"):
+        agent.get_variables("means")

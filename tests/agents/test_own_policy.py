@@ -1,6 +1,7 @@
 """An agent outside berus whose policy is Python code, not a traced network."""
 
 import collections
+import os
 import runpy
 import shutil
 import subprocess
@@ -208,3 +209,25 @@ def test_each_run_is_evaluated_with_the_class_from_its_own_file(tmp_path, monkey
         berus.train(f"{file}:CountTable", "bsuite:bandit/0", **options)
     first, second = (berus.evaluate(tmp_path / action / "run")["mean_return"] for action in "01")
     assert first != second
+
+
+def test_an_action_that_is_not_in_a_list_is_named(example, corridor, play, monkeypatch):
+    monkeypatch.setattr(example["CountPolicy"], "act", lambda *_: 0)
+    agent = make_agent(example["CountTable"], berus.make_environment_spec(corridor()))
+    with pytest.raises(ValueError, match=r"CountPolicy\.act returned 0; expected a list"):
+        play(agent, corridor(), 1)
+
+
+@pytest.mark.long
+def test_evaluation_from_another_folder_imports_the_class_or_says_where_it_looked(tmp_path):
+    def run(folder, *arguments, **variables):
+        command, env = [sys.executable, "-m", "berus", *arguments], os.environ | variables
+        return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+    shutil.copy(EXAMPLE, tmp_path)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    run(tmp_path, "train", "count_table.py:CountTable", "probe:value", "--out=run", "--steps=200")
+    refused = run(elsewhere, "evaluate", "../run")
+    assert refused.returncode == 2
+    assert "evaluate from that folder" in refused.stderr
+    assert "mean return 1 " in run(elsewhere, "evaluate", "../run", PYTHONPATH="..").stdout

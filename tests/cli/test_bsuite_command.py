@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import berus
 from berus.cli import main, values
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "numpy_agent.py"
@@ -105,3 +106,12 @@ def test_values():
         "sizes": [[64, 64], [32]],
         "x": [0.001, None, "a,b"],
     }
+
+
+def test_a_wrong_name_in_a_file_is_matched_with_what_the_file_defines(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (file := tmp_path / "misnamed.py").write_text(
+        "from os import popen\nclass PPO: ...\ndef Ppl(): ..."
+    )
+    with pytest.raises(berus.UsageError, match=r"Did you mean 'PPO'\? The choices are PPO, Ppl\."):
+        berus.bsuite(f"{file}:Ppo", "catch/0", out=tmp_path / "out")

@@ -174,7 +174,7 @@ def test_a_lost_minatar_game_terminates():
         ("CartPole-v1", "as in atari:Pong, .* gym:CartPole-v1"),
         ("world.py:gym", "Did you mean 'worlds.py'"),
         ("worlds.py:gim", "Did you mean 'gym'"),
-        ("worlds.py", "which function"),
+        ("worlds.py", "which class or function"),
         ("worlds.py:dm?state=3", "Did you mean 'states'"),
         ("worlds.py:forgetful", "returned None"),
         ("worlds.py:needy", "missing a required argument: 'size'"),

@@ -57,7 +57,9 @@ def test_a_queue_gives_each_item_once_and_holds_the_adder_back(make, feeder):
     feed = feeder(replay)(range(2))
     assert (replay.can_insert(1), replay.can_insert(2)) == (True, False)
     feed([2])
-    with pytest.raises(TimeoutError, match=r"until 1 more .* 3 items, after 3 inserts and 0 draws"):
+    with pytest.raises(
+        TimeoutError, match=r"until 1 more .* 3 items, after 3 inserts and 0 samples"
+    ):
         feed([3])
     with pytest.raises(TimeoutError, match="never allow more than 3 at once"):
         replay.sample(4)

@@ -46,9 +46,9 @@ def test_a_lone_thread_is_told_at_once_and_needs_no_tensorflow(python, tmp_path)
     """
     assert finish(python(PRELUDE + script, tmp_path / "replay")) == [
         "Table 'priority_table' cannot give a batch of 1: min_size is 1. It holds 0 items, after "
-        "0 inserts and 0 draws. Add more first, or check can_sample().",
+        "0 inserts and 0 samples. Add more first, or check can_sample().",
         "Table 'priority_table' cannot take another item until 1 more have been sampled. It holds "
-        "2 items, after 2 inserts and 0 draws. Sample first, or check can_insert().",
+        "2 items, after 2 inserts and 0 samples. Sample first, or check can_insert().",
         "[]",
     ]
 

@@ -165,7 +165,13 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
                 f"This agent was made with num_environments={self.num_environments}, but it was "
                 f"given observations from {len(observations)}."
             )
-        return self._policy.act(observations, self.steps)
+        actions = self._policy.act(observations, self.steps)
+        if not hasattr(actions, "__len__") or len(actions) != len(observations):
+            raise ValueError(
+                f"{type(self._policy).__name__}.act returned {actions!r}; expected a list with one "
+                f"action for each of its {len(observations)} observations."
+            )
+        return actions
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         check_timestep(timestep, self.steps + 1)
@@ -202,6 +208,8 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         list is in the order of that module's `variables`. Unless there is such an attribute,
         "policy" names the TensorFlow variables that acting reads, in the same order.
         """
+        if isinstance(names, str):
+            raise UsageError(f"get_variables takes a list of names, such as [{names!r}].")
         weights = self.definition.get_weights()
         if "policy" in names and "policy" not in weights and self.definition.uses_tensorflow:
             weights = {**weights, "policy": [v.numpy() for v in self._acting_variables()]}

@@ -10,6 +10,7 @@ import tree
 
 from berus.agents.policy import Tensor
 from berus.agents.runtime.random_ops import Seeds, seeded_by
+from berus.agents.runtime.trace import without_autograph
 from berus.agents.runtime.xla import launcher
 from berus.layout import unpacker
 from berus.machine import without_native_logs
@@ -52,7 +53,7 @@ class Compiled:
         self._inputs = _Bundles(arrays, _LARGE)
         specs = [tf.TensorSpec(x.shape, x.dtype) for x in self._inputs.join(arrays, _join_arrays)]
         compiled = tf.function(bundled, jit_compile=True, autograph=False)
-        with seeded_by(self._seeds):
+        with seeded_by(self._seeds), without_autograph():
             self._concrete = compiled.get_concrete_function(*specs)
         self._launch = launcher(self._concrete)
 

@@ -21,7 +21,8 @@ from berus.types import NestedArray
 LAST_POLICY = "policy.npz"
 BEST_POLICY = "best_policy.npz"
 
-_FORMAT = Format("berus-policy", 1)
+_FORMAT = Format("berus-policy", 2)
+"""Version 2 adds the kind "custom", bytes and stacked arrays. Version 1 reads as it is."""
 _KINDS = {
     "random": "berus.agents.random_agent:RandomPolicy",
     "linear": "berus.agents.sarsa_lambda.agent:LinearPolicy",

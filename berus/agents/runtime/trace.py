@@ -1,8 +1,9 @@
 """A TensorFlow function as a graph, which can be run, translated and stored."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -197,7 +198,21 @@ class Trace:
 def _concrete(function: Callable[..., Any], input_spec: NestedSpec, draws: Sequence[Draw]) -> Any:
     signature = [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in tree.flatten(input_spec)]
     signature += [tf.TensorSpec(shape) for _, shape in draws]
-    return tf.function(function, autograph=False).get_concrete_function(*signature)
+    with without_autograph():
+        return tf.function(function, autograph=False).get_concrete_function(*signature)
+
+
+@contextlib.contextmanager
+def without_autograph() -> Iterator[None]:
+    """Around tracing, replaces TensorFlow's advice to turn on AutoGraph with advice that helps."""
+    try:
+        yield
+    except tf.errors.OperatorNotAllowedInGraphError as error:
+        raise TypeError(
+            "act, losses and updates are traced once, so a Python `if` or loop in them cannot "
+            "depend on a tensor. Use tf.where, tf.cond or tf.while_loop, or choose actions in "
+            "Python with a Policy of your own."
+        ) from error
 
 
 class _Noise:

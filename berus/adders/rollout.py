@@ -154,7 +154,8 @@ class TrajectoryBuffer:
 
     def drain(self) -> Trajectory:
         """Returns the steps so far, be they fewer than `length`, and empties the buffer."""
-        if min(counts := self._counts()) < self._longest:
+        counts = list(map(len, self._rows))
+        if self._used_inputs is self._single_inputs and min(counts) < self._longest:
             raise ValueError(f"The environments have {counts} steps. Use drain_padded.")
         return self.drain_padded()[0]
 
@@ -163,27 +164,28 @@ class TrajectoryBuffer:
 
         By default that is `len(self)`. It also returns a mask, which is True on the real steps.
         """
+        *leaves, mask = self.drain_leaves(length)
+        return self._unpack(leaves), mask
+
+    def drain_leaves(self, length: int | None = None) -> list[Any]:
+        """What `drain_padded` gives, as a flat list: each leaf of the steps, and then the mask."""
         if not self._longest:
             raise ValueError("The buffer is empty.")
         length = self._longest if length is None else length
         if not self._longest <= length <= self._length:
             raise ValueError(f"length is {length}; expected {self._longest} to {self._length}.")
         shape = length, *self._batch_shape
-        mask = (np.arange(length)[:, None] < self._counts()).reshape(shape)
+        mask = np.zeros(shape, bool)
         leaves = [np.zeros(shape + spec.shape, spec.dtype) for spec in self._leaf_specs]
         has_own_column = self._batch_shape and self._used_inputs is self._single_inputs
         for index, rows in enumerate(self._rows):
             where = (slice(len(rows)), index) if has_own_column else slice(len(rows))
             for leaf, column in zip(leaves, zip(*rows, strict=True), strict=bool(rows)):
                 leaf[where] = column
+            mask[where] = True
             rows.clear()
         self._longest = 0
-        return self._unpack(leaves), mask
-
-    def _counts(self) -> list[int]:
-        if self._used_inputs is self._batched_inputs:
-            return [self._longest] * len(self._rows)
-        return list(map(len, self._rows))
+        return [*leaves, mask]
 
     def _check_room(self, inputs: Inputs, row: int) -> None:
         if self._used_inputs not in (None, inputs):

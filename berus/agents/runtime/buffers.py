@@ -274,9 +274,9 @@ class RolloutBuffer(Buffer):
         length = next(n for n in self._lengths if n >= longest)
         if self._usual_length is None and longest < length:
             self._usual_length = longest
-        steps = self._steps.drain_padded(longest if longest == self._usual_length else length)
+        leaves = self._steps.drain_leaves(longest if longest == self._usual_length else length)
         replayed = [leaf for entry in self._tables.items() for leaf in self._side_batch(*entry)]
-        return Batches([leaf[None] for leaf in (*tree.flatten(steps), *replayed)])
+        return Batches([leaf[None] for leaf in (*leaves, *replayed)])
 
     def _side_adder(self, replay: Replay) -> Adder:
         tables = self._tables.items()

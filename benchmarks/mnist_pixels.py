@@ -12,9 +12,10 @@ import berus
 EPISODES = 10_000
 
 
-def score(pixels: type, seed: int, folder: str | None) -> float:
-    environment = berus.environments.load_bsuite("mnist/0", seed, mnist_dir=folder)
-    environment._images = environment._images.view(pixels)
+def score(pixels: str, seed: int, folder: str | None) -> float:
+    environment = berus.environments.load_bsuite(
+        "mnist/0", seed, mnist_dir=folder, mnist_pixels=pixels
+    )
     agent = berus.agents.make_agent("dqn", berus.make_environment_spec(environment), seed=seed)
     log = berus.loggers.InMemoryLogger()
     berus.EnvironmentLoop(environment, agent, logger=log).run(num_episodes=EPISODES)
@@ -24,6 +25,6 @@ def score(pixels: type, seed: int, folder: str | None) -> float:
 
 
 if __name__ == "__main__":
-    for pixels in np.int8, np.uint8:
+    for pixels in "signed", "unsigned":
         scores = [score(pixels, seed, next(iter(sys.argv[1:]), None)) for seed in range(3)]
-        print(pixels.__name__, *(f"{value:.2f}" for value in scores))
+        print(pixels, *(f"{value:.2f}" for value in scores))

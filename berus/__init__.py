@@ -42,6 +42,7 @@ _PACKAGES = (
     "loops",
     "losses",
     "networks",
+    "readings",
     "replay",
     "specs",
     "testing",

@@ -10,6 +10,21 @@ class UsageError(ValueError):
     """A mistake in what was asked for. The command line prints it and exits with status 2."""
 
 
+class Mismatch(ValueError):
+    """A value that does not fit. Each enclosing level adds its part to the front of `path`."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(problem, path)
+        self.problem = problem
+        self.path = path
+
+    def within(self, name: str) -> "Mismatch":
+        return Mismatch(self.problem, name + self.path)
+
+    def __str__(self) -> str:
+        return f"{self.path or 'The value'} {self.problem}"
+
+
 def unknown(kind: str, given: str, choices: Iterable[str]) -> UsageError:
     """The error for a name that is not among `choices`. It offers the nearest one."""
     names = list(choices)

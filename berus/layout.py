@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import tree
 
+from berus.errors import Mismatch
 from berus.types import NestedArray, NestedSpec
 
 MAX_DEPTH = 32
@@ -45,21 +46,6 @@ class ArraySpec:
 
     def unstacked(self) -> "ArraySpec":
         return ArraySpec(self.shape[1:], self.dtype)
-
-
-class Mismatch(ValueError):
-    """A value that does not fit. Each enclosing level adds its part to the front of `path`."""
-
-    def __init__(self, problem: str, path: str = "") -> None:
-        super().__init__(problem, path)
-        self.problem = problem
-        self.path = path
-
-    def within(self, name: str) -> "Mismatch":
-        return Mismatch(self.problem, name + self.path)
-
-    def __str__(self) -> str:
-        return f"{self.path or 'The value'} {self.problem}"
 
 
 class Layout:

@@ -24,17 +24,6 @@ def acting(observations: Mapping[AgentID, OLT]) -> list[AgentID]:
     return [agent for agent, observation in observations.items() if acts(observation)]
 
 
-def legal_field(observation: Any) -> Any:
-    """The flag for each action in any observation's `legal_actions`; None if there are none."""
-    if isinstance(observation, Mapping):
-        legal = observation.get("legal_actions")
-    else:
-        legal = getattr(observation, "legal_actions", None)
-    if legal is None:
-        return None
-    return None if (legal.shape if hasattr(legal, "shape") else [len(legal)])[-1] == 1 else legal
-
-
 def check_agents(
     what: str, given: Any, needed: Iterable[AgentID], known: Collection[AgentID]
 ) -> None:

@@ -23,16 +23,20 @@ DIGEST_VERSION = 3
 
 _VERSION = 2
 _ONLY = {
-    "bsuite": ("episodes", "stop_when_solved", "sharded", "seconds"),
+    "bsuite": ("episodes", "stop_when_solved", "sharded", "seconds", "mnist_pixels"),
     "training": (
         *("environment", "environment_digest", "envs", "actors", "init_from", "edited_at"),
         *("players", "player_configs", "shared_weights"),
         *("eval_sets", "eval_episodes", "eval_episode_limit"),
+        *("action_mask", "readings"),
     ),
 }
 """The fields that only one kind of run stores."""
 _HEADER = re.compile(rb'"format"\s*:\s*"berus-(bsuite|training)-run"')
-_TYPES = {"agent": str, "config": dict, "seed": int, "versions": dict, "digest_version": int}
+_TYPES = {
+    **{"agent": str, "config": dict, "seed": int, "versions": dict, "digest_version": int},
+    **{"action_mask": bool, "readings": dict, "mnist_pixels": str},
+}
 _MAX_BYTES = 16 * 2**20
 _OBJECT = re.compile(r"'\S+ [0-9a-f]{16}'")
 """How a config describes an object: its name and its fingerprint."""
@@ -66,6 +70,7 @@ class RunRecord:
     episodes: int | None = None
     """The cap on episodes per id, if there was one."""
     stop_when_solved: bool = False
+    mnist_pixels: str = "signed"
     sharded: bool = False
     """Whether other folders may hold other ids of the same run."""
     seconds: float = 0.0
@@ -74,6 +79,10 @@ class RunRecord:
     environment: str | None = None
     environment_digest: str | None = None
     envs: int = 1
+    action_mask: bool = False
+    """Whether a mask from `info` or from `action_masks()` is added to the observation."""
+    readings: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The readings that the user chose, by path. The checkpoint has those of all fields."""
     actors: int | None = None
     players: dict[str, str] = dataclasses.field(default_factory=dict)
     player_configs: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)

@@ -8,7 +8,8 @@ from dm_env.specs import Array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berus.layout import MAX_DEPTH, Layout, Mismatch, spec_from_json, spec_to_json
+from berus.errors import Mismatch
+from berus.layout import MAX_DEPTH, Layout, spec_from_json, spec_to_json
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 

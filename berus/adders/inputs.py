@@ -8,7 +8,8 @@ from typing import Any
 import dm_env
 import numpy as np
 
-from berus.layout import Layout, Mismatch, is_nest, keys_of, rebuilder
+from berus.errors import Mismatch
+from berus.layout import Layout, is_nest, keys_of, rebuilder
 from berus.replay.items import Ref
 from berus.types import NestedArray, NestedSpec
 

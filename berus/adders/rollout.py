@@ -12,7 +12,8 @@ from berus.adders.adder import check_first, check_next
 from berus.adders.inputs import Inputs
 from berus.adders.signatures import INPUTS
 from berus.config import Count, checked
-from berus.layout import ArraySpec, Layout, Leaves, Mismatch, array_specs, unpacker
+from berus.errors import Mismatch
+from berus.layout import ArraySpec, Layout, Leaves, array_specs, unpacker
 from berus.replay.items import Ref
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray, NestedSpec

@@ -11,8 +11,8 @@ from berus.adders.adder import checked_function
 from berus.adders.base import BaseAdder, Window
 from berus.adders.signatures import INPUTS, HasSignature, input_specs, step_spec
 from berus.config import Count, checked
-from berus.errors import UsageError, unknown
-from berus.layout import ArraySpec, Layout, Mismatch
+from berus.errors import Mismatch, UsageError, unknown
+from berus.layout import ArraySpec, Layout
 from berus.replay.base import PriorityFns
 from berus.replay.items import Ref, Stack
 from berus.specs import EnvironmentSpec

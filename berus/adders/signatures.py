@@ -7,7 +7,8 @@ import numpy as np
 import tree
 
 from berus.adders.inputs import spread
-from berus.layout import ArraySpec, Mismatch, array_specs, children, tensor_specs
+from berus.errors import Mismatch
+from berus.layout import ArraySpec, array_specs, children, tensor_specs
 from berus.specs import EnvironmentSpec
 from berus.types import NestedSpec, Step
 

@@ -10,7 +10,8 @@ from berus.adders.base import BaseAdder, Window
 from berus.adders.inputs import check_finite, spread
 from berus.adders.signatures import HasSignature, accumulated_spec, input_specs, step_spec
 from berus.config import Count, Fraction, checked
-from berus.layout import Layout, Mismatch
+from berus.errors import Mismatch
+from berus.layout import Layout
 from berus.replay.base import PriorityFns
 from berus.replay.items import Ref
 from berus.specs import EnvironmentSpec

@@ -16,8 +16,9 @@ from berus.agents.experience import (
 )
 from berus.agents.policy import Decision, Noise, Policy, PolicyContext, Situation
 from berus.agents.runtime.agent import DefinedAgent, make_agent
+from berus.agents.runtime.loaded_policy import LoadedPolicy, load_policy
 from berus.agents.runtime.registry import BUILT_IN
-from berus.agents.runtime.saved_policy import PolicyActor, load_policy
+from berus.agents.runtime.saved_policy import PolicyActor
 from berus.agents.runtime.teams import make_team
 from berus.lazy import lazy_exports
 
@@ -95,6 +96,7 @@ __all__ = [
     "IMPALAConfig",
     "Imagination",
     "ImaginationConfig",
+    "LoadedPolicy",
     "Loss",
     "MCTSConfig",
     "NStepQ",

@@ -72,7 +72,13 @@ class ActorCritic(AgentDefinition):
         value_heads: The extrinsic head, and then any that the parts add.
     """
 
-    action_kinds: ClassVar[Collection[str]] = ("discrete", "multi-discrete", "continuous")
+    action_kinds: ClassVar[Collection[str]] = (
+        "discrete",
+        "multi-discrete",
+        "continuous",
+        "unbounded",
+        "nested",
+    )
     config: Any
 
     def __init__(self, spec: EnvironmentSpec, config: ActorCriticConfig) -> None:

@@ -52,7 +52,7 @@ class DDPG(AgentDefinition):
     """Deep deterministic policy gradient (Lillicrap et al. 2016), with n-step returns."""
 
     Config = DDPGConfig
-    action_kinds = ("continuous",)
+    action_kinds = ("continuous", "unbounded")
 
     def __init__(self, spec: EnvironmentSpec, config: DDPGConfig) -> None:
         super().__init__(spec, config)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from berus.agents.policy import Noise, Situation, Tensor
 from berus.losses import mask_illegal
-from berus.multi_agent import legal_field
+from berus.masks import legal_field
 from berus.types import NestedTensor
 
 __all__ = [

@@ -13,7 +13,7 @@ import numpy as np
 import tree
 
 from berus.layout import array_specs, spec_from_json, spec_to_json
-from berus.multi_agent import legal_field
+from berus.masks import legal_field, make_legal
 from berus.specs import Array, BoundedArray
 from berus.types import NestedArray, NestedSpec, NestedTensor
 
@@ -25,6 +25,8 @@ __all__ = [
     "Situation",
     "Tensor",
     "legal_field",
+    "legal_indices",
+    "make_legal",
     "random_argmax",
     "spec_from_state",
     "spec_to_state",
@@ -142,6 +144,12 @@ class Policy(abc.ABC):
 
     def refresh(self, values: Sequence[Any] = ()) -> None:  # noqa: B027
         """Takes up the current values of `variables`; faster if the caller already has them."""
+
+
+def legal_indices(observation: NestedArray, count: int) -> Any:
+    """Those of `count` discrete actions that may be taken; all, if the observation allows none."""
+    legal = None if type(observation) is np.ndarray else legal_field(observation)
+    return np.flatnonzero(legal) if legal is not None and np.any(legal) else np.arange(count)
 
 
 def random_argmax(scores: Any, rng: np.random.Generator) -> int:

@@ -56,7 +56,7 @@ class PPOConfig(ActorCriticConfig, RolloutConfig):
     sequence_length: Count = 16
     """With an LSTM: the steps that stay together when shuffled, and that gradients flow through."""
     normalize_observations: bool = True
-    """Standardises the observation's floats by their running mean and variance."""
+    """Standardises the observation's numbers by their running mean and variance."""
     normalize_rewards: bool = True
     """Divides rewards by the standard deviation of the running return."""
     moments_decay: Fraction = 1.0

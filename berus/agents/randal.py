@@ -25,7 +25,6 @@ class RANDAL(RND):
     """rnd with UNREAL's three tasks (Hare 2019)."""
 
     Config = RANDALConfig
-    action_kinds = ("discrete",)
 
     def make_parts(self) -> Sequence[Part]:
         return [*super().make_parts(), *self.config.tasks()]

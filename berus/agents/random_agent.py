@@ -11,7 +11,15 @@ import numpy as np
 import tree
 
 from berus.agents.definition import NumpyDefinition
-from berus.agents.policy import Policy, PolicyContext, legal_field, spec_from_state, spec_to_state
+from berus.agents.policy import (
+    Policy,
+    PolicyContext,
+    legal_field,
+    make_legal,
+    spec_from_state,
+    spec_to_state,
+)
+from berus.readings import working_bounds
 from berus.types import NestedArray, NestedSpec
 
 __all__ = ["Random", "RandomPolicy"]
@@ -24,6 +32,7 @@ class Random(NumpyDefinition):
     """Uniformly random legal actions, or standard normal ones where the spec has no bounds."""
 
     nested_rewards = True
+    obeys_masks = True
     supports_teams = True
 
     def make_policy(self, context: PolicyContext) -> Policy:
@@ -54,9 +63,7 @@ class RandomPolicy(Policy):
     def _make_legal(self, action: NestedArray, observation: NestedArray) -> NestedArray:
         """`action` if it is legal, and otherwise a uniform choice among those that are."""
         legal = None if type(observation) is np.ndarray else legal_field(observation)
-        if legal is None or np.ndim(action) or not np.any(legal) or legal[int(action)]:
-            return action
-        return action.dtype.type(self._rng.choice(np.flatnonzero(legal)))
+        return action if legal is None else make_legal(action, self._spec, legal, self._rng)
 
     def save(self) -> dict[str, Any]:
         """The actions that are sampled but not yet taken, so that a resumed run is the same."""
@@ -75,8 +82,9 @@ class RandomPolicy(Policy):
 
 
 def _bounds(spec: Any) -> tuple[Any, Any]:
-    low, high = (-np.inf, np.inf) if spec.dtype.kind == "f" else (0, 1)
-    return getattr(spec, "minimum", low), getattr(spec, "maximum", high)
+    if spec.dtype.kind == "f":
+        return working_bounds(spec)
+    return getattr(spec, "minimum", 0), getattr(spec, "maximum", 1)
 
 
 def _sample(spec: Any, rng: np.random.Generator, count: int) -> Any:

@@ -76,7 +76,7 @@ class SAC(AgentDefinition):
     """Soft actor-critic, with twin critics and a tuned temperature (Haarnoja et al. 2018)."""
 
     Config = SACConfig
-    action_kinds = ("continuous",)
+    action_kinds = ("continuous", "unbounded")
 
     def __init__(self, spec: EnvironmentSpec, config: SACConfig) -> None:
         super().__init__(spec, config)

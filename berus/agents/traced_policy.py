@@ -23,7 +23,8 @@ import tree
 from berus.agents.policy import Decision, Noise, Policy, PolicyContext, Situation
 from berus.agents.runtime.inference import Inference
 from berus.agents.runtime.trace import Trace, batched
-from berus.layout import ArraySpec, Layout, Mismatch, named_leaves, unpacker
+from berus.errors import Mismatch
+from berus.layout import ArraySpec, Layout, named_leaves, unpacker
 from berus.specs import BoundedArray, EnvironmentSpec
 from berus.types import NestedArray, NestedSpec, NestedTensor
 

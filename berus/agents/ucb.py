@@ -15,7 +15,7 @@ import dm_env
 import numpy as np
 
 from berus.agents.definition import NumpyDefinition
-from berus.agents.policy import Policy, PolicyContext, random_argmax
+from berus.agents.policy import Policy, PolicyContext, legal_indices, random_argmax
 from berus.config import NonNegative
 from berus.types import NestedArray
 
@@ -35,6 +35,7 @@ class UCB(NumpyDefinition):
 
     Config = UCBConfig
     action_kinds = ("discrete",)
+    obeys_masks = True
 
     def expect_environments(self, count: int) -> None:
         """Makes the pull counts and the mean rewards, [environments, arms]."""
@@ -74,8 +75,12 @@ class UCBPolicy(Policy):
         return np.where(pulls > 0, self.means + bonus, np.inf)
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        """The arm with the highest score in each bandit."""
-        return [np.dtype(self.dtype).type(random_argmax(row, self.rng)) for row in self.scores()]
+        """The legal arm with the highest score in each bandit."""
+        actions = []
+        for observation, scores in zip(observations, self.scores(), strict=False):
+            arms = legal_indices(observation, len(scores))
+            actions.append(np.dtype(self.dtype).type(arms[random_argmax(scores[arms], self.rng)]))
+        return actions
 
     def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
         """Adds the reward to the arm's mean."""

@@ -55,7 +55,6 @@ class UNREAL(A2C):
     """a2c with pixel control, reward prediction and value replay (Jaderberg et al. 2017)."""
 
     Config = UNREALConfig
-    action_kinds = ("discrete",)
 
     def make_parts(self) -> Sequence[Part]:
         return [*super().make_parts(), *self.config.tasks()]

@@ -37,6 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--replay", metavar="NAME", help="embedded (the default) or reverb")
     add("--mnist-dir", metavar="DIR", help="read MNIST from here instead of downloading it")
     add(
+        "--mnist-pixels",
+        choices=("signed", "unsigned"),
+        help="signed, as bsuite's loader gives them (the default), or unsigned",
+    )
+    add(
         "--stop-when-solved",
         action="store_true",
         default=None,
@@ -70,6 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
             episodes=arguments.episodes,
             replay=arguments.replay,
             mnist_dir=arguments.mnist_dir,
+            mnist_pixels=arguments.mnist_pixels,
             stop_when_solved=arguments.stop_when_solved,
             force=arguments.force,
             progress=not arguments.quiet,

@@ -8,7 +8,9 @@ import numpy as np
 from dm_env import specs
 
 from berus import environments
+from berus.cli import values
 from berus.layout import named_leaves
+from berus.readings import describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,17 +26,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="stop playing after this long, and give up on a call that takes as long (30)",
     )
+    parser.add_argument(
+        "--read",
+        metavar="FIELD=READING",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="try another reading: numbers, scaled, one_hot, or an image's layout such as CHW",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):  # What the environment prints is not a result.
         result = environments.check(
-            arguments.env, seed=arguments.seed, steps=arguments.steps, seconds=arguments.seconds
+            arguments.env,
+            seed=arguments.seed,
+            steps=arguments.steps,
+            seconds=arguments.seconds,
+            read=values.readings(arguments.read),
         )
     leaves = [leaf for field, spec in result.specs.items() for leaf in named_leaves(spec, field)]
     width = max((len(path) for path, _ in leaves), default=0)
+    readings = result.readings
     blocks = [
         [f"{path:<{width}}  {_describe(spec)}" for path, spec in leaves],
+        [
+            *(
+                f"{p:<{width}}  read as {describe(readings[p], x)}"
+                for p, x in leaves
+                if p in readings
+            ),
+            *result.notes,
+        ],
         [f"fault: {finding}" for finding in result.faults],
         [f"warning: {finding}" for finding in result.warnings],
         [

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from berus.errors import UsageError, unknown
+from berus.errors import Mismatch, UsageError, unknown
 from berus.machine import silence_tensorflow
 from berus.signals import Terminated
 
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `berus report DIR | head`. Python flushes once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (OSError, FloatingPointError) as error:
+    except (OSError, FloatingPointError, Mismatch) as error:
         _print_to_stderr(f"error: {error}")
         return 1
     return status

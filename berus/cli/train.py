@@ -9,7 +9,7 @@ from typing import Any
 from berus.cli import values
 from berus.cli.config_file import read_config_file
 from berus.config import parse_value
-from berus.errors import UsageError, unknown
+from berus.errors import Mismatch, UsageError, unknown
 from berus.signals import Terminated
 
 _RUN_OPTIONS = (
@@ -17,6 +17,7 @@ _RUN_OPTIONS = (
     "seed",
     "envs",
     "subprocess",
+    "action_mask",
     "shared_weights",
     "actors",
     "refresh_steps",
@@ -58,6 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--player", metavar="ID=AGENT", help="with several agents: another plays this one", **many)
     add("--shared-weights", action="store_true", default=None, help="agents alike learn as one")
     add("--subprocess", action="store_true", default=None, help="one process per environment")
+    add("--read", metavar="FIELD=READING", help="how to read a field; see `berus check`", **many)
+    add(
+        "--action-mask",
+        action=argparse.BooleanOptionalAction,
+        help="add a mask from `info` or action_masks() to the observation (default: if any)",
+    )
     add("--replay", metavar="NAME", help="embedded (the default) or reverb (with --actors)")
     add("--ray", metavar="ADDRESS", help="with --actors: your cluster, not a private local one")
     add("--init-from", metavar="DIR", help="start a new run from the weights of another")
@@ -77,6 +84,8 @@ def run(arguments: argparse.Namespace) -> int:
     options.update({name: value for name, value in flags.items() if value is not None})
     if arguments.eval:
         options["eval_sets"] = _evaluation_sets(arguments.eval)
+    if arguments.read:
+        options["read"] = values.readings(arguments.read)
     if arguments.player:
         options["players"] = values.players(arguments.player)
     if "steps" not in options:
@@ -97,7 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
         _report_checkpoint(arguments.out)
         raise
     except Exception as error:
-        if not isinstance(error, FloatingPointError | MemoryError | OSError):
+        if not isinstance(error, FloatingPointError | MemoryError | Mismatch | OSError):
             traceback.print_exc()
         print(f"berus: the run failed: {error}", file=sys.stderr)
         _report_checkpoint(arguments.out)
@@ -118,7 +127,7 @@ def _split_config_file(path: str, agent: str) -> tuple[dict[str, Any], dict[str,
     from berus.experiments.agents import AgentSource
 
     entries = read_config_file(path)
-    run_options = [*_RUN_OPTIONS, "eval_sets", "players"]
+    run_options = [*_RUN_OPTIONS, "eval_sets", "players", "read"]
     agent_options = AgentSource.of(agent).option_names()
     for key in entries:
         if agent_options is not None and key not in (*run_options, *agent_options):

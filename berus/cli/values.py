@@ -13,6 +13,15 @@ def settings(words: Iterable[str]) -> dict[str, Any]:
     return {key: parse_value(text) for key, text in _pairs("--set", "KEY=VALUE", words).items()}
 
 
+def readings(words: Sequence[str]) -> dict[str, str]:
+    """`FIELD=READING` words."""
+    pairs = [word.rpartition("=") for word in words]
+    for word, (field, _, reading) in zip(words, pairs, strict=True):
+        if not field or not reading:
+            raise UsageError(f"--read takes FIELD=READING, as in camera=CHW, not {word!r}.")
+    return {field: reading for field, _, reading in pairs}
+
+
 def players(words: Sequence[str]) -> dict[str, str]:
     pairs = [word.partition("=") for word in words]
     for word, (name, _, player) in zip(words, pairs, strict=True):

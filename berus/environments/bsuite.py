@@ -27,26 +27,36 @@ def stream_seed(seed: int, bsuite_id: str, stream: str) -> int:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Options:
     mnist_dir: str | None = None
+    mnist_pixels: mnist.Pixels = "signed"
 
 
 def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment:
     """`bsuite:ID`."""
-    mnist_dir = make_config(_Options, options).mnist_dir
-    return load_bsuite(task, seed, mnist_dir=None if mnist_dir is None else str(mnist_dir))
+    config = make_config(_Options, options)
+    folder = None if config.mnist_dir is None else str(config.mnist_dir)
+    return load_bsuite(task, seed, mnist_dir=folder, mnist_pixels=config.mnist_pixels)
 
 
 def load_bsuite(
-    bsuite_id: str, seed: int = 0, *, mnist_dir: PathLike | None = None
+    bsuite_id: str,
+    seed: int = 0,
+    *,
+    mnist_dir: PathLike | None = None,
+    mnist_pixels: mnist.Pixels = "signed",
 ) -> dm_env.Environment:
     """The environment of a bsuite id, such as "catch_noise/3".
 
     `seed` and the id fix its episodes and its reward noise. What defines the task, such as which
     arm of a bandit pays most, is bsuite's and the same for every seed. MNIST is read from
-    `mnist_dir`, or else downloaded into the user's cache.
+    `mnist_dir`, or else downloaded into the user's cache. Its bytes are signed, as in bsuite,
+    unless `mnist_pixels` is "unsigned".
     """
     import bsuite.sweep  # It takes a second, which only a process that runs environments pays.
 
-    seed = checked("seed", seed, Natural)
+    seed, pixels = (
+        checked("seed", seed, Natural),
+        checked("mnist_pixels", mnist_pixels, mnist.Pixels),
+    )
     if bsuite_id not in bsuite.sweep.SETTINGS:
         raise unknown("bsuite id", bsuite_id, bsuite.sweep.SETTINGS)
 
@@ -62,7 +72,7 @@ def load_bsuite(
     if task in _DETERMINISTIC:
         del settings["seed"]
 
-    with _own_mnist(mnist_dir) if task == "mnist" else contextlib.nullcontext():
+    with _own_mnist(mnist_dir, pixels) if task == "mnist" else contextlib.nullcontext():
         environment = bsuite.load(task, settings)
     if noise_scale is not None:
         return RewardNoise(environment, noise_scale, stream_seed(seed, bsuite_id, "noise"))
@@ -72,11 +82,11 @@ def load_bsuite(
 
 
 @contextlib.contextmanager
-def _own_mnist(folder: PathLike | None) -> Iterator[None]:
+def _own_mnist(folder: PathLike | None, pixels: mnist.Pixels) -> Iterator[None]:
     """Stands in for bsuite's loader, which downloads unchecked into a folder shared by all."""
     from bsuite.utils import datasets
 
-    training_set = mnist.read(mnist.download() if folder is None else Path(folder))
+    training_set = mnist.read(mnist.download() if folder is None else Path(folder), pixels)
     original, datasets.load_mnist = datasets.load_mnist, lambda: (training_set, None)
     try:
         yield

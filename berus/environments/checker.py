@@ -10,7 +10,7 @@ import sysconfig
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,14 +21,19 @@ from berus.config import Count, Natural, Positive, checked
 from berus.environments.conformance import (
     Problem,
     gymnasium_problems,
-    sample,
     spec_problems,
     value_problems,
 )
+from berus.environments.legal_play import LegalPlay
 from berus.environments.source import EnvironmentLike, EnvironmentSource
-from berus.errors import UsageError
-from berus.layout import Mismatch, named_leaves
-from berus.wrappers import GymWrapper
+from berus.errors import Mismatch, UsageError
+from berus.layout import named_leaves
+from berus.masks import spec_with_mask
+from berus.readings import checked_readings, readings_of, with_readings
+from berus.specs import EnvironmentSpec
+from berus.wrappers import GymWrapper, PettingZooWrapper
+from berus.wrappers.base import layers
+from berus.wrappers.gym import note_on_text
 
 _FIELDS = ("observation", "action", "reward", "discount")
 _REPLAYED_STEPS = 100
@@ -55,26 +60,38 @@ class CheckResult:
     faults: list[Finding] = dataclasses.field(default_factory=list)
     warnings: list[Finding] = dataclasses.field(default_factory=list)
     specs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """As an agent gets them, so with any mask that is added to the observation."""
+    readings: dict[str, str] = dataclasses.field(default_factory=dict)
+    """How the built-in networks read each field, by its path."""
+    notes: list[str] = dataclasses.field(default_factory=list)
     steps: int = 0
     terminated: int = 0
     truncated: int = 0
 
 
 def check(
-    environment: EnvironmentLike, *, seed: int = 0, steps: int = 3000, seconds: float = 30
+    environment: EnvironmentLike,
+    *,
+    seed: int = 0,
+    steps: int = 3000,
+    seconds: float = 30,
+    read: Mapping[str, str] | None = None,
 ) -> CheckResult:
-    """Takes up to `steps` random actions in the environment with this name or factory.
+    """Takes up to `steps` random legal actions in the environment with this name or factory.
 
     Play stops after `seconds`. A single call that takes as long is a fault; it is interrupted
-    where there are alarm signals, which is in the main thread on Linux and macOS.
+    where there are alarm signals, which is in the main thread on Linux and macOS. `read` is as
+    in `berus.train`.
     """
     checker = _Checker(
         EnvironmentSource.of(environment, portable=False),
         checked("seed", seed, Natural),
         checked("seconds", seconds, Positive),
+        read or {},
     )
     with contextlib.suppress(_CannotGoOn):
         checker.run(checked("steps", steps, Count))
+    checker.describe_readings()
     return checker.result
 
 
@@ -83,8 +100,12 @@ class _CannotGoOn(Exception):
 
 
 class _Checker:
-    def __init__(self, source: EnvironmentSource, seed: int, seconds: float) -> None:
+    def __init__(
+        self, source: EnvironmentSource, seed: int, seconds: float, read: Mapping[str, str]
+    ) -> None:
         self.result = CheckResult()
+        self._read = read
+        self._player: LegalPlay | None = None
         self._source, self._seed, self._seconds = source, seed, seconds
         self._random = np.random.default_rng(seed)
         self._seen: dict[tuple[str, str], Finding] = {}
@@ -96,13 +117,42 @@ class _Checker:
         with self._made() as environment:
             self._read_specs(environment)
             self._play(environment, steps)
-        self._when = ""
+            self._when = ""
+            self._inspect_layers(environment)
         if not self.result.faults:
             with self._made() as environment:
                 self._replay(environment)
         with self._made() as environment:
             self._when = "step() before any reset()"
             self._expect_first(self._step(environment, self._action()))
+
+    def describe_readings(self) -> None:
+        result, player = self.result, self._player
+        if player is None or "observation" not in result.specs:
+            return
+        if player.source:
+            result.notes.append(f"Actions keep to the mask in {player.source}.")
+        if player.is_separate:
+            result.specs["observation"] = spec_with_mask(*self._spec()[:2])
+        spec = self._spec()
+        result.readings = readings_of(with_readings(spec, checked_readings(spec, self._read)))
+
+    def _spec(self) -> EnvironmentSpec:
+        specs = self.result.specs
+        return EnvironmentSpec(specs.get("observation", ()), specs["action"], None, None)
+
+    def _inspect_layers(self, environment: dm_env.Environment) -> None:
+        assert self._player is not None
+        for problem in self._player.unused_field():
+            self._record(self.result.warnings, problem)
+        if any(
+            isinstance(x, PettingZooWrapper) and x.pays_through_last for x in layers(environment)
+        ):
+            self._warn(
+                "reward",
+                "shows only in last(), and never in the game's `rewards`. berus pays it at the "
+                "agent's next turn, so a step limit may cut it off. Fill in `rewards`.",
+            )
 
     @contextlib.contextmanager
     def _made(self) -> Iterator[dm_env.Environment]:
@@ -124,6 +174,10 @@ class _Checker:
                     self.result.specs[field] = spec
         if "action" not in self.result.specs:
             raise _CannotGoOn
+        for layer in layers(environment):
+            if isinstance(layer, GymWrapper) and layer.left_out:
+                self.result.notes.append(note_on_text(layer.left_out))
+        self._player = LegalPlay(self._spec(), self._random)
 
     def _play(self, environment: dm_env.Environment, steps: int) -> None:
         result, deadline = self.result, time.monotonic() + self._seconds
@@ -179,7 +233,8 @@ class _Checker:
                 return
 
     def _action(self) -> Any:
-        return sample(self.result.specs["action"], self._random)
+        assert self._player is not None
+        return self._player.action()
 
     def _reset(self, environment: dm_env.Environment) -> dm_env.TimeStep:
         return self._advance(environment, "reset")
@@ -207,7 +262,17 @@ class _Checker:
             self._faults([Problem("step_type", "type", text)])
             if np.ndim(value.step_type) or value.step_type not in list(dm_env.StepType):
                 raise _CannotGoOn
+        self._follow_mask(environment, value)
         return value
+
+    def _follow_mask(self, environment: dm_env.Environment, timestep: dm_env.TimeStep) -> None:
+        assert self._player is not None
+        timestep = timestep._replace(step_type=dm_env.StepType(timestep.step_type))
+        mask = self._call("the action mask", self._player.read, environment, timestep)
+        for problem in self._player.take(mask, timestep):
+            self._record(
+                self.result.faults if problem.rule == "fault" else self.result.warnings, problem
+            )
 
     def _check_unconverted(self, environment: dm_env.Environment) -> int:
         """Checks what a Gymnasium environment itself observed, and counts the faults."""

@@ -8,11 +8,10 @@ import numpy as np
 import tree
 from dm_env import specs
 
-from berus.layout import MAX_DEPTH, Mismatch, children, is_nest, keys_of, label, sketch
+from berus.errors import Mismatch
+from berus.layout import MAX_DEPTH, children, is_nest, keys_of, label, sketch
+from berus.readings import NO_BOUND
 from berus.types import NestedArray, NestedSpec
-
-_NO_BOUND = 1e9
-"""Simulators write "unbounded" as a huge number, as MuJoCo does with 1e10."""
 
 
 class Problem(NamedTuple):
@@ -119,7 +118,7 @@ def _sample_leaf(spec: specs.Array, random: np.random.Generator) -> Any:
     if spec.dtype.kind != "f":
         return random.integers(low, high, spec.shape, spec.dtype, endpoint=True)[()]
     # An open side is replaced by a point 2 away from the other one.
-    has_low, has_high = low > np.float64(-_NO_BOUND), high < np.float64(_NO_BOUND)
+    has_low, has_high = low > np.float64(-NO_BOUND), high < np.float64(NO_BOUND)
     start = np.where(has_low, low, np.where(has_high, high - 2, -1))
     stop = np.where(has_high, high, start + 2)
     return np.clip(random.uniform(start, stop, spec.shape), low, high).astype(spec.dtype)[()]

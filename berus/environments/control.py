@@ -1,6 +1,7 @@
 """`control:DOMAIN/TASK`: the DeepMind Control Suite."""
 
 import dataclasses
+import functools
 import sys
 import warnings
 from collections.abc import Mapping
@@ -39,4 +40,26 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
     settings: dict[str, Any] = {"random": seed % 2**32}
     if time_limit is not None:
         settings["time_limit"] = time_limit
-    return suite.load(*task.split("/"), task_kwargs=settings)
+    environment = suite.load(*task.split("/"), task_kwargs=settings)
+    if task == "quadruped/escape":
+        environment.task.__class__ = _escape_without_opengl()
+    return environment
+
+
+@functools.cache
+def _escape_without_opengl() -> type:
+    """The task sends each new terrain to OpenGL if that is in use, but its asking starts OpenGL."""
+
+    class Escape(require("dm_control.suite.quadruped", "control").Escape):  # type: ignore[misc]
+        def initialize_episode(self, physics: Any) -> None:
+            super().initialize_episode(_StartsNoOpenGL(physics))
+
+    return Escape
+
+
+class _StartsNoOpenGL:
+    def __init__(self, physics: Any) -> None:
+        self._physics, self.contexts = physics, physics._contexts
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._physics, name)

@@ -11,7 +11,8 @@ import numpy as np
 from dm_env import specs
 from numpy.typing import NDArray
 
-from berus.layout import Layout, Mismatch
+from berus.errors import Mismatch
+from berus.layout import Layout
 from berus.types import NestedArray
 
 

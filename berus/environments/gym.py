@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium.envs import registration
 
 from berus.environments.atari import import_ale
+from berus.environments.gym_packages import import_registrar
 from berus.errors import UsageError, unknown
 from berus.wrappers import GymWrapper
 
@@ -23,7 +24,9 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
         elif name.startswith("ALE/") or "NoFrameskip" in name:
             import_ale()
         if name not in gymnasium.registry:
-            raise _unknown_id(name)
+            problems = [] if module or _versions_of(name) else import_registrar(name)
+            if name not in gymnasium.registry:
+                raise _unknown_id(name, problems)
         spec = gymnasium.registry[name]
         environment = gymnasium.make(spec, disable_env_checker=True, **_keywords(spec, options))
     except (gymnasium.error.Error, ImportError) as error:
@@ -31,10 +34,16 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
     return GymWrapper(environment, seed)
 
 
-def _unknown_id(name: str) -> UsageError:
+def _versions_of(name: str) -> list[str]:
     stem = (name.rpartition("-v")[0] or name).lower()
-    versions = [known for known in gymnasium.registry if known.lower().startswith(f"{stem}-v")]
-    return unknown("Gymnasium id", name, versions[-1:] or gymnasium.registry)
+    return [known for known in gymnasium.registry if known.lower().startswith(f"{stem}-v")]
+
+
+def _unknown_id(name: str, problems: list[str]) -> UsageError:
+    versions = _versions_of(name)
+    error = unknown("Gymnasium id", name, versions[-1:] or gymnasium.registry)
+    advice = f"If a package has this id, install it, or name its module as in gym:module:{name}."
+    return error if versions else UsageError(" ".join([str(error), *problems, advice]))
 
 
 def _keywords(spec: registration.EnvSpec, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def to_gymnasium(
         raise UsageError(f"render_mode is {render_mode!r}, but it must be 'rgb_array' or None.")
     if isinstance(environment, str) or callable(environment):
         make = EnvironmentSource.of(environment, portable=False)
-        return _Adapter(make(0), make, render_mode)
+        return _Adapter(make.make(0), make, render_mode)
     return _Adapter(environment, None, render_mode)
 
 

@@ -13,7 +13,7 @@ import urllib.request
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import platformdirs
@@ -34,7 +34,10 @@ MAX_BYTES = 64 * 2**20
 SILENCE_SECONDS = 15
 DOWNLOAD_SECONDS = 300
 
-TrainingSet = tuple[NDArray[np.int8], NDArray[np.uint8]]
+Pixels = Literal["signed", "unsigned"]
+"""bsuite's loader gives signed bytes. The agents of its paper very probably saw unsigned ones."""
+
+TrainingSet = tuple[NDArray[Any], NDArray[np.uint8]]
 
 
 class DownloadError(OSError):
@@ -54,10 +57,11 @@ def check(folder: Path) -> None:
         )
 
 
-def read(folder: Path) -> TrainingSet:
+def read(folder: Path, pixels: Pixels = "signed") -> TrainingSet:
     """Images and labels. The last set read is kept, since 60 ids use it."""
     paths = (_find(folder, name).absolute() for name in SHA256)
-    return _read(*((path, path.stat().st_mtime_ns) for path in paths))
+    images, labels = _read(*((path, path.stat().st_mtime_ns) for path in paths))
+    return images.view(np.int8 if pixels == "signed" else np.uint8), labels
 
 
 def files_in(folder: Path) -> dict[str, bytes]:
@@ -148,8 +152,7 @@ def _unzip(content: bytes) -> bytes:
 
 
 def _parse(files: dict[str, Path], contents: dict[str, bytes]) -> TrainingSet:
-    # bsuite reads pixels as signed bytes. Published scores depend on that, so it is kept.
-    images = _idx_array(files[IMAGES], contents[IMAGES], rank=3).view(np.int8)
+    images = _idx_array(files[IMAGES], contents[IMAGES], rank=3)
     labels = _idx_array(files[LABELS], contents[LABELS], rank=1)
     if len(images) != len(labels):
         raise UsageError(

@@ -1,5 +1,6 @@
 """Makes an environment from whatever a user calls one: a name, a file or a factory."""
 
+import contextvars
 import dataclasses
 import importlib
 import importlib.util
@@ -13,10 +14,13 @@ import dm_env
 from dm_env import specs
 
 from berus.config import Natural, checked, parse_value
+from berus.environments.batched import first_of, is_batched
+from berus.environments.vector import VectorEnvironment
 from berus.errors import UsageError, unknown
 from berus.user_code import UserCode, locate
 from berus.wrappers import EnvironmentWrapper
-from berus.wrappers.gym import GymWrapper, is_gymnasium
+from berus.wrappers.gym import GymWrapper, is_gymnasium, quietly
+from berus.wrappers.legal_actions import with_action_mask
 from berus.wrappers.pettingzoo import PettingZooWrapper, is_pettingzoo
 
 EnvironmentLike = str | Callable[..., Any]
@@ -34,14 +38,26 @@ FAMILIES = {
 
 _FORMS = f"Name an environment as in {', '.join(FAMILIES.values())} or file.py:factory."
 
+_IS_IN_FACTORY = contextvars.ContextVar("is_in_factory", default=False)
+"""A factory may `load` an environment and wrap it. The mask is added only outside all of that."""
 
-def load(name: EnvironmentLike, seed: int = 0) -> dm_env.Environment:
+
+def load(
+    name: EnvironmentLike, seed: int = 0, *, action_mask: bool | None = None
+) -> dm_env.Environment:
     """The environment called `name`, with its randomness fixed by `seed`.
 
     `name` is like "gym:CartPole-v1", "probe:memory?delay=5" or "file.py:factory", or is itself a
     factory. A factory takes `seed` and returns a dm_env, Gymnasium or PettingZoo environment.
+
+    A mask in `info` or from `action_masks()` becomes the observation's `legal_actions`, unless
+    `action_mask` is False. With True, that field is added without looking for a mask first.
     """
-    return EnvironmentSource.of(name, portable=False)(seed)
+    action_mask = checked("action_mask", action_mask, bool | None)
+    environment = EnvironmentSource.of(name, portable=False).make(seed)
+    return with_action_mask(
+        environment, action_mask or (False if _IS_IN_FACTORY.get() else action_mask)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +70,8 @@ class EnvironmentSource:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     local_factory: Callable[..., Any] | None = None
     """A callable that stays in this process, so it is not copied and need not be picklable."""
+    action_mask: bool = False
+    """Whether calling it adds `legal_actions` to the observation."""
 
     @classmethod
     def of(
@@ -90,13 +108,41 @@ class EnvironmentSource:
         return None if self.code is None else self.code.digest()
 
     def __call__(self, seed: int) -> dm_env.Environment:
+        """One of the many copies that a run makes, which do not repeat the first one's notes."""
+        with quietly():
+            return with_action_mask(self.make(seed), self.action_mask)
+
+    def batch(self, count: int, seed: int) -> VectorEnvironment:
+        """The environments of a factory that makes all of them in one batch."""
+        with quietly():
+            made = self._call_factory(seed, count)
+            environments = VectorEnvironment.from_gymnasium(
+                made, seed=seed, action_mask=self.action_mask
+            )
+        if len(environments) != count:
+            environments.close()
+            raise self.wrong_count(len(environments), count)
+        return environments
+
+    def wrong_count(self, made: int, count: int) -> UsageError:
+        return UsageError(
+            f"{self.name} makes a batch of {made} environments, but --envs is {count}. Leave out "
+            "--envs, or give the factory an argument num_envs."
+        )
+
+    def make(self, seed: int, num_envs: int | None = 1) -> dm_env.Environment:
+        """The environment with no mask added; of a batch, the first.
+
+        A factory that takes `num_envs` gets it. With None, it keeps any default of its own.
+        """
         seed = checked("seed", seed, Natural)
-        factory = self.local_factory if self.code is None else self.code.load()
-        if self.code is None and factory is None:
+        if self.code is None and self.local_factory is None:
             family, _, task = self.name.partition("?")[0].partition(":")
             module = importlib.import_module(f"berus.environments.{family}")
             return module.load(task, seed, self.options)
-        made = self._call_factory(factory, seed)
+        made = self._call_factory(seed, num_envs)
+        if is_batched(made):
+            return GymWrapper(first_of(made), seed)
         if is_gymnasium(made):
             return GymWrapper(made, seed)
         if is_pettingzoo(made):
@@ -110,7 +156,8 @@ class EnvironmentSource:
             )
         return _DiscreteActions(made) if _hides_discrete_actions(made) else made
 
-    def _call_factory(self, factory: Any, seed: int) -> Any:
+    def _call_factory(self, seed: int, num_envs: int | None) -> Any:
+        factory = self.local_factory if self.code is None else self.code.load()
         if not callable(factory):
             raise UsageError(
                 f"{self.name} is a {type(factory).__name__}. Name a function that takes `seed` "
@@ -125,6 +172,10 @@ class EnvironmentSource:
                 raise unknown("option", option, [name for name in named if name != "seed"])
 
         arguments, keywords = [], dict(self.options)
+        if "num_envs" in named:
+            has_default = signature.parameters["num_envs"].default is not inspect.Parameter.empty
+            if num_envs is not None or not has_default:
+                keywords.setdefault("num_envs", num_envs or 1)
         if "seed" in named:
             keywords["seed"] = seed
         elif parameters and _is_open(parameters[0]) and parameters[0].name not in keywords:
@@ -138,7 +189,11 @@ class EnvironmentSource:
                 f"Cannot call {self.name}: {error}. A factory takes `seed`, and other values as "
                 "in file.py:factory?size=5."
             ) from None
-        return factory(*arguments, **keywords)
+        token = _IS_IN_FACTORY.set(True)
+        try:
+            return factory(*arguments, **keywords)
+        finally:
+            _IS_IN_FACTORY.reset(token)
 
 
 class _DiscreteActions(EnvironmentWrapper):

@@ -9,12 +9,14 @@ import dm_env
 import numpy as np
 
 from berus.config import Count, Natural, checked
+from berus.environments.batched import BatchedBackend, is_batched
 from berus.environments.vector_backend import Backend, Factory, InProcess
 from berus.environments.vector_subprocess import Subprocesses
 from berus.errors import UsageError
 from berus.layout import array_specs, named_leaves
 from berus.specs import EnvironmentSpec, make_environment_spec
 from berus.types import NestedArray, NestedSpec
+from berus.wrappers.legal_actions import with_action_mask
 
 _SEEDS = 2**31
 _SEED_STRIDE = 0x4F1BBCDD
@@ -43,11 +45,38 @@ class VectorEnvironment:
                 f"factory is a {type(factory).__name__}; expected a function that takes a seed "
                 "and returns a new environment."
             )
-        self._all = range(checked("count", count, Count))
-        first = int(np.random.SeedSequence(checked("seed", seed, Natural)).generate_state(1)[0])
-        seeds = [(first + index * _SEED_STRIDE) % _SEEDS for index in self._all]
-        self._backend: Backend | None = (Subprocesses if subprocess else InProcess)(factory, seeds)
-        self._finalizer = weakref.finalize(self, self._backend.finalize)
+        first = _first_seed(seed)
+        count = checked("count", count, Count)
+        seeds = [(first + index * _SEED_STRIDE) % _SEEDS for index in range(count)]
+        self._start((Subprocesses if subprocess else InProcess)(factory, seeds), count)
+
+    @classmethod
+    def from_gymnasium(
+        cls, environments: Any, *, seed: int = 0, action_mask: bool | None = None
+    ) -> "VectorEnvironment":
+        """Takes over a `gymnasium.vector` environment in any autoreset mode, or EnvPool's.
+
+        Step it with a `VectorLoop`. `action_mask` is as in `berus.environments.load`.
+        """
+        if not is_batched(environments):
+            raise UsageError(f"A {type(environments).__name__} is no Gymnasium vector environment.")
+
+        def wrap(environment: dm_env.Environment) -> dm_env.Environment:
+            return with_action_mask(environment, action_mask)
+
+        backend, made = (
+            BatchedBackend(environments, _first_seed(seed) % _SEEDS, wrap),
+            cls.__new__(cls),
+        )
+        made._start(backend, len(backend))
+        return made
+
+    def _start(self, backend: Backend, count: int) -> None:
+        self._all = range(count)
+        self._backend: Backend | None = backend
+        self.resets_on_step = backend.resets_on_step
+        """Whether one of its environments can start a new episode only by the next `step`."""
+        self._finalizer = weakref.finalize(self, backend.finalize)
         with contextlib.ExitStack() as on_error:
             on_error.callback(self.close)
             self._spec = _common_spec(self.call(make_environment_spec))
@@ -112,6 +141,10 @@ class VectorEnvironment:
 
     def _wrong_count(self, what: str, given: Sequence[Any]) -> UsageError:
         return UsageError(f"Got {len(given)} {what} for {len(self)} environments. Give one each.")
+
+
+def _first_seed(seed: int) -> int:
+    return int(np.random.SeedSequence(checked("seed", seed, Natural)).generate_state(1)[0])
 
 
 def _common_spec(specs: Sequence[EnvironmentSpec]) -> EnvironmentSpec:

@@ -16,6 +16,8 @@ Factory = Callable[[int], dm_env.Environment]
 class Backend(Protocol):
     """Holds the environments. `VectorEnvironment` documents the methods."""
 
+    resets_on_step: bool
+
     def environment(self, index: int) -> Any: ...
 
     def reset(self, indices: Sequence[int]) -> list[dm_env.TimeStep]: ...
@@ -34,6 +36,8 @@ class Backend(Protocol):
 
 class InProcess:
     """Copies actions and timesteps as a pipe would, since environments may reuse their arrays."""
+
+    resets_on_step = False
 
     def __init__(self, factory: Factory, seeds: Sequence[int]) -> None:
         self._environments: list[dm_env.Environment] = []

@@ -36,6 +36,8 @@ class WorkerTraceback(Exception):
 class Subprocesses:
     """Sends a request to every worker concerned before it waits for any."""
 
+    resets_on_step = False
+
     def __init__(self, factory: Factory, seeds: Sequence[int]) -> None:
         code = locate(factory)
         self._inboxes: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in seeds]

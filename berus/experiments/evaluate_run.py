@@ -1,6 +1,7 @@
 """Plays the policy of a training run."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -21,9 +22,9 @@ from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, closing, member_seed
+from berus.experiments.environment_facts import action_bounds, check_fit
 from berus.experiments.evaluation import (
     DEFAULT_EPISODE_LIMIT,
-    check_same_spec,
     held_out,
     play,
     summary,
@@ -33,6 +34,7 @@ from berus.experiments.factories import actor_to_evaluate
 from berus.files import PathLike
 from berus.loops import Team
 from berus.machine import share_gpu, silence_tensorflow
+from berus.readings import version_1_readings, with_readings
 from berus.run_record import RECORD_NAME, RunRecord
 from berus.seeding import globals_seeded
 from berus.specs import EnvironmentSpec, by_agent, make_environment_spec
@@ -83,6 +85,9 @@ def evaluate(
     saved = read_policy(find_policy(folder, last=last))
     recorder = None if record is None else EpisodeRecorder(_new_file(record))
     source = EnvironmentSource.of(environment or _named("environment", run.environment))
+    source = dataclasses.replace(source, action_mask=saved.get("action_mask", False))
+    if environment and "action_bounds" not in saved:
+        saved["action_bounds"] = _bounds_in_training(run.environment)
 
     def source_of(member: Any, name: str | None) -> AgentSource:
         ours = member is None or member in saved["scored"]
@@ -101,7 +106,8 @@ def evaluate(
         stack.enter_context(globals_seeded(stream_seed(seed, "test", "global")))
         test_environment = stack.enter_context(held_out(source, seed, "test", saved["wrappers"]))
         spec = make_environment_spec(test_environment)
-        check_same_spec(source.name, spec, saved["trained_on"])
+        check_fit(source.name, spec, saved)
+        spec = with_readings(spec, saved.get("readings") or version_1_readings(spec))
         mapping = PolicyMapping.of(spec, players)
         others = mapping.players if mapping else {}
         scored = [name for name in saved["scored"] if name not in others] if mapping else None
@@ -173,6 +179,13 @@ def load_actor(
             else:
                 actors[name] = load(member["policy"], own_spec, own_seed, name, member["source"])
         yield Team(team_spec, actors)
+
+
+def _bounds_in_training(name: str) -> dict[str, Any]:
+    """For a policy file that lacks them. They stay unknown if that environment cannot be made."""
+    with contextlib.suppress(UsageError), contextlib.closing(EnvironmentSource.of(name)(0)) as made:
+        return action_bounds(made.action_spec())
+    return {}
 
 
 def _named(part: str, name: str, ours: bool = True) -> str:

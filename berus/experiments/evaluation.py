@@ -15,13 +15,10 @@ from berus.adders import Adder
 from berus.core import Actor
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentSource
-from berus.errors import UsageError
 from berus.fingerprint import fingerprint
-from berus.layout import named_leaves
 from berus.loops import EpisodeTracker
 from berus.loops.environment_loop import attach, play_episodes
 from berus.seeding import globals_seeded
-from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 from berus.wrappers.state import restore_wrappers
 
@@ -120,29 +117,6 @@ class EvaluationPlan:
 
 def _identity(source: EnvironmentSource) -> object:
     return source.name if source.code is None else (source.digest(), sorted(source.options.items()))
-
-
-def describe_spec(spec: EnvironmentSpec) -> dict[str, str]:
-    """The shape or number of values of each observation and action leaf, in words, by its path."""
-    leaves = [
-        *named_leaves(spec.observations, "observation"),
-        *named_leaves(spec.actions, "action"),
-    ]
-    return {
-        path: f"one of {leaf.num_values}" if hasattr(leaf, "num_values") else f"shape {leaf.shape}"
-        for path, leaf in leaves
-    }
-
-
-def check_same_spec(name: str, spec: EnvironmentSpec, trained: Mapping[str, str]) -> None:
-    """Raises UsageError unless `spec` matches `trained`, which comes from `describe_spec`."""
-    found = describe_spec(spec)
-    for path in {**trained, **found}:
-        if found.get(path) != trained.get(path):
-            raise UsageError(
-                f"The policy does not fit {name}: {path} is {found.get(path, 'absent')} there, "
-                f"but {trained.get(path, 'absent')} in training."
-            )
 
 
 @contextlib.contextmanager

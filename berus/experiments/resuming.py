@@ -14,7 +14,10 @@ from berus.fingerprint import describe_code, fingerprint
 from berus.run_record import DIGEST_VERSION, VERSION_1, RunRecord, current_versions
 from berus.scorecard.redaction import without_secrets
 
-_FIXED = ("seed", "replay", "episodes", "stop_when_solved", "envs", "players", "shared_weights")
+_FIXED = (
+    *("seed", "replay", "episodes", "stop_when_solved", "mnist_pixels"),
+    *("envs", "players", "shared_weights", "action_mask", "readings"),
+)
 """The settings that cannot change within a run."""
 _PARTS = ("agent", "environment")
 

@@ -12,11 +12,11 @@ from berus.agents.runtime.checkpoint import Checkpoint
 from berus.environments import VectorEnvironment
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentSource
+from berus.errors import Mismatch
 from berus.experiments.agents import AgentSource, PolicyMapping, TeamAgent, Trainable, closing
 from berus.experiments.evaluation import EvaluationPlan, Scores
 from berus.experiments.factories import FactoryAgent, no_saved_state
 from berus.finite import NotFinite
-from berus.layout import Mismatch
 from berus.loggers import Counter, Logger
 from berus.loops import EnvLoopObserver, VectorLoop
 from berus.seeding import globals_seeded, seed_globals
@@ -43,6 +43,8 @@ class ExperimentConfig(NamedTuple):
     observers: Callable[[], Sequence[EnvLoopObserver]] | None
     policy_mapping: PolicyMapping | None
     """For an environment with several agents."""
+    is_batched: bool = False
+    """Whether the environment's factory makes all `envs` of them at once."""
 
     def seed_for(self, purpose: str) -> int:
         """A seed that depends on the run's seed and on the exact text of `purpose`."""
@@ -51,6 +53,8 @@ class ExperimentConfig(NamedTuple):
     def make_environments(self, purpose: str) -> VectorEnvironment:
         """An environment's state cannot be saved, so each start of a run has its own `purpose`."""
         seed = self.seed_for(purpose)
+        if self.is_batched:
+            return self.environment.batch(self.envs, seed)
         return VectorEnvironment(self.environment, self.envs, seed=seed, subprocess=self.subprocess)
 
 

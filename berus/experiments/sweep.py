@@ -57,14 +57,15 @@ def bsuite(
     episodes: int | None = None,
     replay: str | None = None,
     mnist_dir: PathLike | None = None,
+    mnist_pixels: mnist.Pixels | None = None,
     stop_when_solved: bool | None = None,
     force: bool = False,
     progress: bool = True,
 ) -> "Report":
     """Runs `agent` on bsuite and returns the scores of everything in `out`.
 
-    A run that resumes keeps its stored seed, config, episodes, replay and stop_when_solved, as far
-    as they are left out here.
+    A run that resumes keeps its stored seed, config, episodes, replay, mnist_pixels and
+    stop_when_solved, as far as they are left out here.
 
     Args:
         agent: a built-in name, "file.py:factory", "module:factory", a factory or a definition.
@@ -80,6 +81,7 @@ def bsuite(
         episodes: a cap on the episodes of each id.
         replay: a definition's back end, "embedded" (the default) or "reverb".
         mnist_dir: a folder that holds MNIST, in place of a download.
+        mnist_pixels: "signed", as bsuite's loader gives them and by default, or "unsigned".
         stop_when_solved: end a deep_sea id once its score is final.
         force: delete results in `out` that come from another agent, code or settings.
         progress: show progress on standard error.
@@ -103,6 +105,9 @@ def bsuite(
         "replay": replay,
         "episodes": checked("episodes", episodes, Count | None),
         "stop_when_solved": checked("stop_when_solved", stop_when_solved, bool | None),
+        "mnist_pixels": None
+        if mnist_pixels is None
+        else checked("mnist_pixels", mnist_pixels, mnist.Pixels),
         "sharded": shard is not None,
     }
     mnist_dir = None if mnist_dir is None else Path(mnist_dir).expanduser().absolute()
@@ -210,6 +215,7 @@ class _Sweep:
             options={**plan.options, **self.runs[item.run].options},
             episodes=item.episodes,
             stop_when_solved=plan.record.stop_when_solved,
+            mnist_pixels=plan.record.mnist_pixels,
             mnist_dir=self.mnist_dir,
             mnist_files=self._mnist_files if sends_mnist else None,
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import operator
 import time
@@ -45,6 +46,7 @@ class Job:
     options: dict[str, Any]
     episodes: int
     stop_when_solved: bool = False
+    mnist_pixels: Any = "signed"
     mnist_dir: Path | None = None
     mnist_files: Mapping[str, bytes] | None = None
     """The files' contents, for a worker on another machine that cannot read `mnist_dir`."""
@@ -99,12 +101,15 @@ class Job:
             close(actor)
 
     def _environment(self) -> dm_env.Environment:
+        load = functools.partial(
+            load_bsuite, self.bsuite_id, self.seed, mnist_pixels=self.mnist_pixels
+        )
         if self.mnist_files is None:
-            return load_bsuite(self.bsuite_id, self.seed, mnist_dir=self.mnist_dir)
+            return load(mnist_dir=self.mnist_dir)
         with ScratchFolder() as folder:
             for name, content in self.mnist_files.items():
                 (folder / name).write_bytes(content)
-            return load_bsuite(self.bsuite_id, self.seed, mnist_dir=folder)
+            return load(mnist_dir=folder)
 
 
 class _Monitor:

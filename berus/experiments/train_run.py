@@ -13,9 +13,10 @@ from berus.config import Count, Natural, Positive, checked
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource
+from berus.experiments.environment_facts import EnvironmentFacts
 from berus.experiments.resuming import Plans
 from berus.experiments.run_folder import CHECKPOINT, FORCE, FolderLock, RunFolder, stored_record
-from berus.experiments.training_request import TrainingRequest, checked_spec, evaluation_sets
+from berus.experiments.training_request import TrainingRequest, check_sets, evaluation_sets
 from berus.files import PathLike
 from berus.loops import EnvLoopObserver
 from berus.machine import share_gpu, silence_tensorflow
@@ -35,6 +36,8 @@ def train(
     config: Mapping[str, Any] | None = None,
     envs: int | None = None,
     subprocess: bool = False,
+    read: Mapping[str, str] | None = None,
+    action_mask: bool | None = None,
     shared_weights: bool | None = None,
     players: Mapping[Any, AgentLike] | None = None,
     actors: int | None = None,
@@ -53,8 +56,8 @@ def train(
 ) -> dict[str, Any]:
     """Trains `agent` until the run in `out` has had `steps` environment steps.
 
-    A run that resumes keeps its stored seed, config, envs, shared_weights, players, actors, replay
-    and what it is evaluated on, as far as they are left out here.
+    A run that resumes keeps its stored seed, config, envs, read, action_mask, shared_weights,
+    players, actors, replay and what it is evaluated on, as far as they are left out here.
 
     Args:
         agent: a built-in name, "file.py:factory", "module:factory", a factory or a definition.
@@ -63,8 +66,12 @@ def train(
         steps: the total over all environments and all earlier calls.
         seed: fixes the run; 0 by default.
         config: options for a definition, or keywords for a factory.
-        envs: the number of environments that are stepped side by side; 1 by default.
+        envs: the number of environments that are stepped side by side. By default it is 1, or the
+            size of the batch if the factory makes a Gymnasium vector environment.
         subprocess: give each of them a process of its own. The results are the same.
+        read: how to read some fields of the observation, as in {"camera": "CHW"}.
+        action_mask: whether a mask in `info` or from `action_masks()` is added to the observation
+            as `legal_actions`. By default it is, for every agent that keeps to that field.
         shared_weights: with several agents, those whose specs are alike share one learner.
         players: with several agents, what plays some of them in place of `agent`.
         actors: the number of processes that act, each in `envs` environments. They, a learner, a
@@ -104,6 +111,9 @@ def train(
         raise UsageError(f"init_from is {init_from!r}, but it must be the folder of a run.")
     agent_source, environment_source = AgentSource.of(agent), EnvironmentSource.of(environment)
     sets = evaluation_sets(eval_sets) if eval_sets else {}
+    envs, subprocess = checked("envs", envs, Count | None), checked("subprocess", subprocess, bool)
+    facts = EnvironmentFacts.of(environment_source, envs, subprocess)
+    check_sets(facts.spec, sets)
     request = TrainingRequest(
         folder=path,
         agent=agent_source,
@@ -112,7 +122,8 @@ def train(
         options=dict(config or {}),
         settings={
             "seed": checked("seed", seed, Natural | None),
-            "envs": checked("envs", envs, Count | None),
+            "envs": envs,
+            "action_mask": checked("action_mask", action_mask, bool | None),
             "actors": checked("actors", actors, Count | None),
             "replay": replay,
             "shared_weights": checked("shared_weights", shared_weights, bool | None),
@@ -120,18 +131,19 @@ def train(
             "eval_episode_limit": checked("eval_episode_limit", eval_episode_limit, Count | None),
         },
         players=players,
+        read=read,
         sets=sets,
         eval_every=checked("eval_every", eval_every, Natural | None),
         init_from=None if init_from is None else str(Path(init_from)),
-        subprocess=checked("subprocess", subprocess, bool),
+        subprocess=subprocess,
         ray=ray,
         refresh_steps=checked("refresh_steps", refresh_steps, Count),
         observers=observers,
         progress=progress,
-        spec=checked_spec(environment_source, sets),
+        facts=facts,
     )
-    if request.agent.code is None and not has_several_agents(request.spec):
-        check_built_in(request.agent.name, request.spec)
+    if request.agent.code is None and not has_several_agents(facts.spec):
+        check_built_in(request.agent.name, facts.spec)
     stored = stored_record(path, "training")
     plans = Plans.of(request.plan, stored)
 
@@ -155,8 +167,8 @@ def train(
             folder.resume(plan)
         else:
             loop = stack.enter_context(request.training_loop(plan, None))
-            if init_from is not None:
-                loop.start_from(Checkpoint.read(Path(init_from).expanduser() / CHECKPOINT))
+            if request.initial_checkpoint is not None:
+                loop.start_from(request.initial_checkpoint)
             folder.start(plan)
             loop.write_checkpoint()
         return loop.run(steps, checkpoint_seconds, folder.adopt_edits)

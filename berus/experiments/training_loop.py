@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
 from berus.agents.runtime.saved_policy import LAST_POLICY, read_policy, write_policy
 from berus.errors import UsageError
 from berus.experiments.agents import is_saveable
-from berus.experiments.evaluation import describe_spec
 from berus.experiments.evaluation_history import EvaluationHistory
 from berus.experiments.logs import TrainingLogs
 from berus.experiments.progress import TrainingProgress
@@ -21,6 +20,7 @@ from berus.experiments.runner import Runner, ShouldStop
 from berus.finite import NotFinite
 from berus.loggers import Counter
 from berus.signals import DeferredSignals
+from berus.wrappers.state import without_gym_moments
 
 _LOG_EVERY = 1000
 
@@ -35,7 +35,10 @@ class TrainingLoop:
         runner: Runner,
         evaluations: EvaluationHistory,
         display: TrainingProgress,
+        trained_on: Mapping[str, Any],
     ) -> None:
+        """`trained_on` is what policy files say of the environment, such as its "readings"."""
+        self._trained_on = trained_on
         self._folder = folder
         self._title = title
         self._runner = runner
@@ -54,16 +57,15 @@ class TrainingLoop:
         state = checkpoint.state["training"]
         self._counter.increment(**state["counts"])
         self._saved_steps = self.steps
-        self._runner.restore_wrappers(state["wrappers"])
+        self._runner.restore_wrappers(_wrappers_of(checkpoint))
         self._evaluations.restore(state, self.steps)
         self._display.note(f"Resuming from step {self.steps:,}.")
 
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Takes another run's weights, and the normalisers that they were trained with."""
         self._runner.agent.restore_weights(checkpoint.agent or {})
-        wrappers = checkpoint.state.get("training", {}).get("wrappers", [[]])[0]
-        if wrappers:
-            self._runner.restore_wrappers([wrappers])
+        if checkpoint.state.get("training", {}).get("wrappers", [[]])[0]:
+            self._runner.restore_wrappers(_wrappers_of(checkpoint)[:1])
 
     def write_checkpoint(self) -> None:
         """Writes the checkpoint, and the policy of that step."""
@@ -74,7 +76,8 @@ class TrainingLoop:
             **self._evaluations.save(self.steps),
         }
         state = agent.checkpoint_state() if is_saveable(agent) else None
-        write_checkpoint(self._folder / CHECKPOINT, {"agent": state, "training": training})
+        content = {"agent": state, "readings": self._trained_on["readings"], "training": training}
+        write_checkpoint(self._folder / CHECKPOINT, content)
         self._saved_steps = self.steps
         self._write_policy()
 
@@ -178,6 +181,11 @@ class TrainingLoop:
         return {
             **policy,
             "steps": self.steps,
-            "trained_on": describe_spec(self._runner.spec),
+            **self._trained_on,
             "wrappers": self._runner.save_wrappers()[0],
         }
+
+
+def _wrappers_of(checkpoint: Checkpoint) -> list[Any]:
+    states: list[Any] = checkpoint.state["training"]["wrappers"]
+    return states if "readings" in checkpoint.state else list(map(without_gym_moments, states))

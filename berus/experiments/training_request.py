@@ -8,23 +8,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from berus.agents import DefinedAgent
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.agents.runtime.registry import BUILT_IN
 from berus.agents.runtime.saved_policy import BEST_POLICY, read_policy
 from berus.core import Actor
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, is_saveable
+from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, closing, is_saveable
+from berus.experiments.environment_facts import EnvironmentFacts, check_fit, describe_spec
 from berus.experiments.evaluate_run import load_actor
-from berus.experiments.evaluation import EvaluationPlan, check_same_spec, describe_spec
+from berus.experiments.evaluation import EvaluationPlan
 from berus.experiments.evaluation_history import EvaluationHistory
 from berus.experiments.pool import available_cores
 from berus.experiments.progress import TrainingProgress
 from berus.experiments.ray.session import PRIVATE, check_ray
 from berus.experiments.resuming import Code, Plan, plan_run
+from berus.experiments.run_folder import CHECKPOINT, stored_record
 from berus.experiments.runner import ExperimentConfig, Runner, local_runner
 from berus.experiments.training_loop import TrainingLoop
 from berus.loops import EnvLoopObserver
+from berus.readings import checked_readings, with_readings
 from berus.replay import check_backend
 from berus.run_record import RunRecord
 from berus.specs import EnvironmentSpec, make_environment_spec
@@ -42,12 +46,13 @@ class TrainingRequest:
     folder: Path
     agent: AgentSource
     environment: EnvironmentSource
-    spec: EnvironmentSpec
+    facts: EnvironmentFacts
     steps: int
     options: Mapping[str, Any]
     settings: Mapping[str, Any]
     """The arguments that the run's record stores under the same names."""
     players: Mapping[Any, AgentLike] | None
+    read: Mapping[str, str] | None
     sets: Sets
     eval_every: int | None
     init_from: str | None
@@ -59,7 +64,7 @@ class TrainingRequest:
 
     def plan(self, stored: RunRecord | None) -> Plan:
         """The plan for a new run or, given the record of a stored one, for resuming that."""
-        settings = dict(self.settings)
+        settings = {**self.settings, **self._environment_settings(stored)}
         mapping = self._policy_mapping(
             stored.players if stored else {}, bool(settings["shared_weights"])
         )
@@ -95,7 +100,7 @@ class TrainingRequest:
             return self
         try:
             sets = evaluation_sets(plan.record.eval_sets)
-            checked_spec(self.environment, sets)
+            check_sets(self.facts.spec, sets)
         except UsageError as error:
             raise UsageError(f"In the stored --eval of {self.folder}: {error}") from None
         return dataclasses.replace(self, sets=sets)
@@ -105,16 +110,18 @@ class TrainingRequest:
         """The loop, ready to run. Building it changes nothing in the folder."""
         record = plan.record
         mapping = self._policy_mapping(record.players, record.shared_weights)
+        spec = self._spec(record, checkpoint)
         config = ExperimentConfig(
             agent=dataclasses.replace(self.agent, replay=record.replay),
             options={**plan.options, **self.options},
-            environment=self.environment,
-            spec=self.spec,
+            environment=dataclasses.replace(self.environment, action_mask=record.action_mask),
+            spec=spec,
             seed=record.seed,
             envs=record.envs,
             subprocess=self.subprocess,
             observers=self.observers,
             policy_mapping=mapping and mapping._replace(options=plan.player_options),
+            is_batched=self.facts.batch_size is not None,
         )
         with (
             TrainingProgress(self.progress) as display,
@@ -123,8 +130,12 @@ class TrainingRequest:
             name = self.agent.name
             if self.sets and not is_saveable(runner.agent):
                 raise UsageError(f"To be evaluated, {name} needs save() and restore(state).")
+            sets = self._sets_to_evaluate(checkpoint) if is_saveable(runner.agent) else {}
             evaluation = EvaluationPlan(
-                sets=self._sets_to_evaluate(checkpoint) if is_saveable(runner.agent) else {},
+                sets={
+                    name: [dataclasses.replace(x, action_mask=record.action_mask) for x in members]
+                    for name, members in sets.items()
+                },
                 every=self.eval_every,
                 episodes=record.eval_episodes,
                 episode_limit=record.eval_episode_limit,
@@ -135,23 +146,79 @@ class TrainingRequest:
             load = functools.partial(_load_actor, config)
             history = EvaluationHistory(self.folder, evaluation, load, display.note)
             title = f"{name} on {self.environment.name}"
-            loop = TrainingLoop(self.folder, title, runner, history, display)
+            trained_on = self.facts.for_policy_file(spec, record.action_mask)
+            loop = TrainingLoop(self.folder, title, runner, history, display, trained_on)
             if checkpoint is not None:
                 loop.resume(checkpoint)
             if plan.note:
                 display.say(plan.note)
+            if self.facts.has_separate_mask and not record.action_mask and checkpoint is None:
+                self._explain_missing_mask(display)
             yield loop
+
+    @functools.cached_property
+    def initial_checkpoint(self) -> Checkpoint | None:
+        """The one that --init-from names."""
+        if self.init_from is None:
+            return None
+        return Checkpoint.read(Path(self.init_from).expanduser() / CHECKPOINT)
+
+    def _environment_settings(self, stored: RunRecord | None) -> dict[str, Any]:
+        """The settings that follow from the environment, where the user named none."""
+        envs, action_mask = self.settings["envs"], self.settings["action_mask"]
+        if action_mask is None:
+            first = stored or (
+                self.init_from and stored_record(Path(self.init_from).expanduser(), "training")
+            )
+            action_mask = first.action_mask if first else self._takes_mask()
+        read = (
+            None
+            if self.read is None
+            else checked_readings(self.facts.masked_spec(action_mask), self.read)
+        )
+        if stored is None:
+            envs = envs or self.facts.batch_size
+        return {"envs": envs, "action_mask": action_mask, "readings": read}
+
+    def _takes_mask(self) -> bool:
+        """An agent that was not written for masks keeps the observation that it was written for."""
+        if not self.facts.has_separate_mask or self.agent.code is None:
+            return self.facts.has_separate_mask
+        if (kind := self.agent.definition()) is None:
+            with closing(self.agent.build(self.facts.spec, self.options, 0)) as actor:
+                kind = type(actor.definition) if isinstance(actor, DefinedAgent) else None
+        return kind is not None and kind.obeys_masks
+
+    def _explain_missing_mask(self, display: TrainingProgress) -> None:
+        if self.settings["action_mask"] is None:
+            why = (
+                "the run that it starts from had none"
+                if self.init_from
+                else "it may not expect one"
+            )
+            display.say(
+                f"{self.agent.name} does not get the environment's action mask, as {why}. With "
+                "--action-mask, it is in the observation as legal_actions."
+            )
+
+    def _spec(self, record: RunRecord, checkpoint: Checkpoint | None) -> EnvironmentSpec:
+        """The agent's spec. Stored weights keep the readings that they were trained with."""
+        spec = self.facts.masked_spec(record.action_mask)
+        if checkpoint is not None:
+            return with_readings(spec, checkpoint.readings(spec))
+        start = self.initial_checkpoint
+        return with_readings(spec, {**(start.readings(spec) if start else {}), **record.readings})
 
     def _policy_mapping(
         self, stored: Mapping[str, str], shared_weights: bool
     ) -> PolicyMapping | None:
         """With the players of this call, or else the `stored` ones, which are known by name."""
         if self.players is not None:
-            return PolicyMapping.of(self.spec, self.players, shared_weights)
+            return PolicyMapping.of(self.facts.spec, self.players, shared_weights)
         for agent, name in stored.items():
             if ":" not in name and name not in BUILT_IN:
                 raise UsageError(f"{agent} was played by the callable {name}. Pass it again")
-        return PolicyMapping.of(self.spec, stored, shared_weights)
+        return PolicyMapping.of(self.facts.spec, stored, shared_weights)
 
     def _runner(
         self,
@@ -200,17 +267,11 @@ def evaluation_sets(given: Mapping[str, Any]) -> Sets:
     return sets
 
 
-def checked_spec(training: EnvironmentSource, sets: Sets) -> EnvironmentSpec:
-    """The training environment's spec. A set that does not fit is refused now, not after hours."""
-    with contextlib.closing(training(0)) as environment:
-        spec = make_environment_spec(environment)
+def check_sets(spec: EnvironmentSpec, sets: Sets) -> None:
+    """Refuses a set that does not fit the training environment now, and not after hours."""
     for source in (source for members in sets.values() for source in members):
-        if source is not training:
-            with contextlib.closing(source(0)) as environment:
-                check_same_spec(
-                    source.name, make_environment_spec(environment), describe_spec(spec)
-                )
-    return spec
+        with contextlib.closing(source(0)) as environment:
+            check_fit(source.name, make_environment_spec(environment), describe_spec(spec))
 
 
 def _backend(agent: AgentSource, asked: str | None, actors: int | None, ray: str | None) -> str:

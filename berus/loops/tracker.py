@@ -45,7 +45,7 @@ class EpisodeTracker:
         episode = self._running[index]
         episode.length += 1
         if self._is_scalar:
-            episode.sums[0] += float(reward)
+            episode.sums[0] += reward.item() if type(reward) is np.ndarray else float(reward)
             return
         for leaf, part in enumerate(leaves_for(self._spec, reward)):
             episode.sums[leaf] += np.asarray(part)

@@ -76,11 +76,10 @@ class VectorLoop:
         attach(self._actor, [self._environments[index] for index in range(count)])
         try:
             while episodes < max_episodes and steps < max_steps:
-                if self._between_episodes:
-                    self._start_episodes()
-                self._step()
-                steps += count
-                for index in self._between_episodes:
+                self._start_episodes()
+                taken, ended = self._step()
+                steps += taken
+                for index in ended:
                     self._log_episode(index)
                     episodes += 1
         except BaseException:
@@ -92,36 +91,52 @@ class VectorLoop:
         return steps
 
     def _start_episodes(self) -> None:
-        indices, self._between_episodes = self._between_episodes, []
-        for index, timestep in zip(indices, self._environments.reset(indices), strict=True):
+        indices, environments = self._between_episodes, self._environments
+        if not indices or (environments.resets_on_step and len(indices) < len(environments)):
+            return
+        self._between_episodes = []
+        for index, timestep in zip(indices, environments.reset(indices), strict=True):
             self._observations[index] = timestep.observation
-            self._tracker.start(index)
-            self._actor.observe_first_in(index, timestep)
-            for observer in self._observers[index]:
-                observer.observe_first(self._environments[index], timestep)
+            self._start_episode(index, timestep)
 
-    def _step(self) -> None:
-        actor = self._actor
+    def _start_episode(self, index: int, timestep: dm_env.TimeStep) -> None:
+        self._tracker.start(index)
+        self._actor.observe_first_in(index, timestep)
+        for observer in self._observers[index]:
+            observer.observe_first(self._environments[index], timestep)
+
+    def _step(self) -> tuple[int, list[int]]:
+        """Returns the number of steps, and the environments whose episodes have ended.
+
+        One that is still between episodes ignores its action, and takes this step to start anew.
+        """
+        actor, restarting = self._actor, self._between_episodes
         actions = actor.select_actions(self._observations)
         timesteps = self._environments.step(actions)
-        self._uncounted_steps += len(timesteps)
+        taken = len(timesteps) - len(restarting)
+        self._uncounted_steps += taken
         self._observations = observations = []
+        self._between_episodes = ended = []
         for index, timestep in enumerate(timesteps):
             step_type, reward, _, observation = timestep
-            if step_type == _FIRST:
-                raise UsageError(
-                    f"Environment {index} started an episode without ending the one before. "
-                    "While a loop uses it, leave its reset and step to that loop."
-                )
             observations.append(observation)
+            if step_type == _FIRST:
+                if index not in restarting:
+                    raise UsageError(
+                        f"Environment {index} started an episode without ending the one before. "
+                        "While a loop uses it, leave its reset and step to that loop."
+                    )
+                self._start_episode(index, timestep)
+                continue
             self._tracker.step(reward, index)
             actor.observe_in(index, actions[index], timestep)
             for observer in self._observers[index]:
                 observer.observe(self._environments[index], timestep, actions[index])
             if step_type == _LAST:
-                self._between_episodes.append(index)
+                ended.append(index)
         if self._should_update:
             actor.update()
+        return taken, ended
 
     def _log_episode(self, index: int) -> None:
         result = self._tracker.finish(index)

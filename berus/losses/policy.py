@@ -1,6 +1,7 @@
 """Distributions of actions, and the losses that improve them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
@@ -69,6 +70,27 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Tensor:
         return tf.reduce_sum(self.log_std + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
+
+
+class Joint(NamedTuple):
+    """A `Distribution` of independent parts. A sample is theirs end to end, as float32."""
+
+    parts: Sequence[Distribution]
+    sizes: Sequence[int]
+    """The number of entries in each part's sample."""
+
+    def sample(self, noise: Any) -> Tensor:
+        return tf.concat([tf.cast(part.sample(noise), tf.float32) for part in self.parts], -1)
+
+    def mode(self) -> Tensor:
+        return tf.concat([tf.cast(part.mode(), tf.float32) for part in self.parts], -1)
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        pairs = zip(self.parts, tf.split(sample, list(self.sizes), -1), strict=True)
+        return tf.add_n([part.log_prob(own) for part, own in pairs])
+
+    def entropy(self) -> Tensor:
+        return tf.add_n([part.entropy() for part in self.parts])
 
 
 def squashed_sample(gaussian: Gaussian, noise: Any) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from berus.networks.action_heads import (
     ActionHead,
     CategoricalHead,
     GaussianHead,
+    NestedHead,
     action_head,
 )
 from berus.networks.building import (
@@ -19,6 +20,7 @@ from berus.networks.building import (
 from berus.networks.curiosity import DistillationNetwork, DynamicsNetwork, InverseNetwork
 from berus.networks.encoder import (
     ObservationEncoder,
+    channels_last,
     flat_floats,
     flat_size,
     float_leaves,
@@ -35,7 +37,7 @@ from berus.networks.policy_value import (
 from berus.networks.q_network import QNetwork, dueling_values
 from berus.networks.recurrence import FadingMemory, unroll
 from berus.networks.scale_free import FourierFeatureLayer, MaxAbsLinear, PopArtHead, normalized_relu
-from berus.networks.statistics import PerEnvironment, RunningMoments
+from berus.networks.statistics import PerEnvironment, RunningMoments, SeenScale
 from berus.networks.value_iteration import ValueIterationNetwork
 from berus.networks.world_model import LatentModel, Prediction, StepModel
 
@@ -54,6 +56,7 @@ __all__ = [
     "InverseNetwork",
     "LatentModel",
     "MaxAbsLinear",
+    "NestedHead",
     "ObservationEncoder",
     "PerEnvironment",
     "PolicyValueNetwork",
@@ -63,11 +66,13 @@ __all__ = [
     "QEnsemble",
     "QNetwork",
     "RunningMoments",
+    "SeenScale",
     "StackedMLP",
     "StepModel",
     "ValueIterationNetwork",
     "action_head",
     "build",
+    "channels_last",
     "clone",
     "copy_weights",
     "dueling_values",

@@ -11,20 +11,23 @@ import tree
 
 from berus.errors import UsageError
 from berus.layout import named_leaves
+from berus.masks import choice_counts
+from berus.networks.statistics import SeenScale
+from berus.readings import name_of, read_as, reading_of, spans_bytes, with_mark
 from berus.specs import Array
 from berus.types import NestedSpec, NestedTensor
 
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE = ((16, 3, 1),)
 """Channels, kernel size and stride of each layer: those of DQN on Atari, and on MinAtar."""
+_LARGE_SIDE = 36
 
 
 class ObservationEncoder(snt.Module):
-    """Maps a batch of observations to [B, features], treating each leaf as its spec suggests.
+    """Maps a batch of observations to [B, features], treating each leaf by its reading.
 
-    A `DiscreteArray` becomes one-hot. Bytes that span 0 to 255 are scaled to [0, 1]. An image,
-    [height, width, channels] with sides of 8 or more, passes through convolutions. Anything else
-    is flattened. The results are joined in dm-tree's order.
+    Discrete leaves become one-hot. Images, in any layout, are scaled and pass through convolutions.
+    Anything else is flattened. The results are joined in dm-tree's order. See `berus.readings`.
     """
 
     def __init__(self, spec: NestedSpec, name: str | None = None) -> None:
@@ -38,13 +41,17 @@ class ObservationEncoder(snt.Module):
                     f"The default networks take numbers, but {path} has the dtype {leaf.dtype}. "
                     "Wrap the environment to encode it or to leave it out."
                 )
-        self._convolutions = [_convolutions(leaf.shape) for leaf in self._specs]
+        self._convolutions = [_convolutions(leaf) for leaf in self._specs]
+        self._scales = [SeenScale() if reading_of(x).scale == "seen" else None for x in self._specs]
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
-        features = []
-        leaves = tf.nest.flatten(observation)
-        for leaf, spec, layers in zip(leaves, self._specs, self._convolutions, strict=True):
-            x = _as_floats(leaf, spec)
+        features, leaves = [], map(tf.convert_to_tensor, tf.nest.flatten(observation))
+        for leaf, spec, layers, scale in zip(
+            leaves, self._specs, self._convolutions, self._scales, strict=True
+        ):
+            is_bytes = reading_of(spec).scale == "bytes"
+            x = _as_floats(leaf, spec, is_bytes) if scale is None else scale(leaf)
+            x = channels_last(x, spec)
             for layer in layers:
                 x = tf.nn.relu(layer(x))
             features.append(tf.reshape(x, [-1, math.prod(x.shape[1:])]))
@@ -56,15 +63,30 @@ def make_mlp(spec: NestedSpec, sizes: Sequence[int]) -> snt.Module:
     return snt.Sequential([ObservationEncoder(spec), snt.nets.MLP(sizes)])
 
 
+def channels_last(batch: tf.Tensor, spec: Any) -> tf.Tensor:
+    """A batch of images of that spec as [B, height, width, channels]; any other batch as it is."""
+    layout = reading_of(spec).layout
+    if layout in (None, "HWC"):
+        return batch
+    row = 1 + str(layout).index("H")
+    if row > 1:
+        others = [axis for axis in range(1, batch.shape.rank) if axis not in (row, row + 1)]
+        batch = tf.transpose(batch, [0, row, row + 1, *others])
+    return tf.reshape(batch, [-1, *batch.shape[1:3], math.prod(batch.shape[3:])])
+
+
 def float_leaves(observation: NestedTensor, spec: NestedSpec) -> list[tf.Tensor]:
     """The leaves of a batch as float32: discrete ones one-hot, and bytes scaled to [0, 1]."""
-    return list(map(_as_floats, tf.nest.flatten(observation), tree.flatten(spec)))
+    pairs = zip(tf.nest.flatten(observation), tree.flatten(spec), strict=True)
+    return [_as_floats(x, leaf, spans_bytes(leaf)) for x, leaf in pairs]
 
 
 def float_specs(spec: NestedSpec) -> list[Array]:
     """The spec of what `float_leaves` gives."""
     return [
-        Array([leaf.num_values] if hasattr(leaf, "num_values") else leaf.shape, np.float32)
+        read_as(Array([sum(choice_counts(leaf))], np.float32), "numbers")
+        if reading_of(leaf).one_hot
+        else with_mark(Array(leaf.shape, np.float32), name_of(leaf))
         for leaf in tree.flatten(spec)
     ]
 
@@ -88,10 +110,14 @@ def from_flat(flat: tf.Tensor, spec: NestedSpec) -> NestedTensor:
     def nearest(x: tf.Tensor, leaf: Any) -> tf.Tensor:
         if hasattr(leaf, "num_values"):
             return tf.cast(tf.argmax(x, axis=-1), leaf.dtype)
-        least, most = (0, 255) if _is_bytes(leaf) else (-np.inf, np.inf)
+        if reading_of(leaf).one_hot:
+            entries = [tf.argmax(part, axis=1) for part in tf.split(x, choice_counts(leaf), 1)]
+            chosen = tf.reshape(tf.stack(entries, axis=1), [-1, *leaf.shape])
+            return tf.cast(chosen + leaf.minimum.astype(np.int64), leaf.dtype)
+        least, most = (0, 255) if spans_bytes(leaf) else (-np.inf, np.inf)
         low = np.float32(getattr(leaf, "minimum", least))
         high = np.float32(getattr(leaf, "maximum", most))
-        x = tf.minimum(tf.maximum(255 * x if _is_bytes(leaf) else x, low), high)
+        x = tf.minimum(tf.maximum(255 * x if spans_bytes(leaf) else x, low), high)
         if leaf.dtype == bool:
             return x > 0.5
         return tf.cast(x if np.dtype(leaf.dtype).kind == "f" else tf.round(x), leaf.dtype)
@@ -99,18 +125,29 @@ def from_flat(flat: tf.Tensor, spec: NestedSpec) -> NestedTensor:
     return tree.unflatten_as(spec, list(map(nearest, leaves, tree.flatten(spec))))
 
 
-def _is_bytes(spec: Any) -> bool:
-    return bool(spec.dtype == np.uint8 and np.max(getattr(spec, "maximum", 255)) == 255)
-
-
-def _as_floats(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
+def _as_floats(leaf: tf.Tensor, spec: Any, is_bytes: bool) -> tf.Tensor:
     if hasattr(spec, "num_values"):
         return tf.one_hot(tf.cast(leaf, tf.int32), spec.num_values)
+    if reading_of(spec).one_hot:
+        return _one_hot_entries(leaf, spec)
     x = tf.cast(leaf, tf.float32)
-    return x / 255 if _is_bytes(spec) else x
+    return x / 255 if is_bytes else x
 
 
-def _convolutions(shape: tuple[int, ...]) -> list[snt.Module]:
-    side = min(shape[:2]) if len(shape) == 3 else 0
-    layers = _LARGE_IMAGE if side >= 36 else _SMALL_IMAGE if side >= 8 else ()
+def _one_hot_entries(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
+    """The one-hot vectors of all entries, end to end: [..., *spec.shape] to [..., choices]."""
+    counts = choice_counts(spec)
+    lows = np.broadcast_to(spec.minimum, spec.shape).astype(np.int64).ravel()
+    choices = np.concatenate([low + np.arange(n) for low, n in zip(lows, counts, strict=True)])
+    leading = leaf.shape[: leaf.shape.rank - len(spec.shape)]
+    entries = tf.reshape(tf.cast(leaf, tf.int64), [-1, *leading[1:], len(counts)])
+    repeated = tf.gather(entries, np.repeat(np.arange(len(counts)), counts), axis=len(leading))
+    return tf.cast(repeated == choices, tf.float32)
+
+
+def _convolutions(spec: Any) -> list[snt.Module]:
+    if (layout := reading_of(spec).layout) is None:
+        return []
+    side = min(spec.shape[layout.index(axis)] for axis in "HW")
+    layers = _LARGE_IMAGE if side >= _LARGE_SIDE else _SMALL_IMAGE
     return [snt.Conv2D(*layer, padding="VALID") for layer in layers]

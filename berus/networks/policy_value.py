@@ -45,7 +45,7 @@ class PolicyValueNetwork(snt.Module):
     """A torso, optionally an LSTM with a skip connection around it, and policy and value heads.
 
     Args:
-        action_spec: A bounded array, which decides the kind of policy: see `action_head`.
+        action_spec: It decides the kind of policy: see `action_head`.
         torso: A module from a batch of observations to [B, F].
         value_torso: With this, the values share nothing with the policy but the LSTM's output.
         lstm_size: Units of the LSTM, or 0 for none.

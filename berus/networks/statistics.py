@@ -1,12 +1,17 @@
 """Statistics that live in variables, and so in checkpoints and saved policies."""
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
 
 _PER_ENVIRONMENT = "per_environment"
+_IS_ACTING = contextvars.ContextVar("is_acting", default=False)
+_BYTE = 255.0
 
 
 class RunningMoments(snt.Module):
@@ -58,8 +63,54 @@ class RunningMoments(snt.Module):
         self, values: tf.Tensor, epsilon: float = 1e-8, *, clip: float | None = None
     ) -> tf.Tensor:
         """Subtracts the mean, divides by the standard deviation, and clips to any `clip`."""
-        z = (values - tf.cast(self.mean, tf.float32)) / self.deviation(epsilon)
+        z = (tf.cast(values, tf.float32) - tf.cast(self.mean, tf.float32)) / self.deviation(epsilon)
         return z if clip is None else tf.clip_by_value(z, -clip, clip)
+
+
+class SeenScale(snt.Module):
+    """Scales a batch of images or grids by the values seen so far, whatever their dtype and bounds.
+
+    With m the largest magnitude, values are left alone if m is at most 1. Whole numbers are divided
+    by `1 + (m - 1) * sqrt(size)`, which keeps the length of the whole array near 1 or below, but
+    by no more than 255 or m. So pixels are divided by 255, and a grid of small codes by enough for
+    Q-learning to stay stable. Fractions are divided by m, unless some were negative, which shows
+    that they are centred already.
+
+    Like batch normalisation, it updates its statistics as it goes, except within `acting`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.largest = tf.Variable(tf.zeros(3), trainable=False, name="largest")
+        """The largest value, negated value and fractional part."""
+
+    def __call__(self, batch: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(batch, tf.float32)
+        size = math.prod(x.shape[1:])
+        rows = tf.stop_gradient(tf.reshape(x, [-1, size]))
+        top = tf.reduce_max(rows, axis=1)
+        bottom = tf.zeros_like(top) if batch.dtype.is_unsigned else -tf.reduce_min(rows, axis=1)
+        fraction = tf.zeros_like(top)
+        if batch.dtype.is_floating:
+            fraction = tf.reduce_max(rows - tf.floor(rows), axis=1)
+        own = tf.stack([top, bottom, fraction], axis=1)  # [B, 3]
+        if not _IS_ACTING.get():
+            self.largest.assign(tf.maximum(self.largest, tf.reduce_max(own, axis=0)))
+        top, bottom, fraction = tf.unstack(tf.maximum(own, self.largest), axis=1)
+        most = tf.maximum(tf.maximum(top, bottom), 1.0)
+        whole = tf.minimum(1 + (most - 1) * math.sqrt(size), tf.maximum(most, _BYTE))
+        divisor = tf.where(fraction > 0, tf.where(bottom > 0, 1.0, most), whole)
+        return x / tf.reshape(divisor, [-1] + [1] * (x.shape.rank - 1))
+
+
+@contextlib.contextmanager
+def acting() -> Iterator[None]:
+    """Networks that are called in the block only read their statistics."""
+    token = _IS_ACTING.set(True)
+    try:
+        yield
+    finally:
+        _IS_ACTING.reset(token)
 
 
 class PerEnvironment(snt.Module):

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
+from berus.errors import Mismatch
 from berus.layout import (
     ArraySpec,
     Layout,
     Leaves,
-    Mismatch,
     children,
     is_nest,
     keys_of,

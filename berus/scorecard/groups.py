@@ -17,6 +17,8 @@ MEANINGS = {
     Status.ESTIMATE: "estimate from the quick ids",
     Status.PARTIAL: "partial: scored on what ran, and not comparable with a full score",
 }
+PIXEL_MARKS = {"unsigned": "†", "unknown": "‡"}
+"""For a score that MNIST went into. One from bsuite's own signed pixels has no mark."""
 
 
 class Summary(NamedTuple):
@@ -61,7 +63,11 @@ class Group:
         summary = self.summaries.get(row)
         if summary is None:
             return ""
-        return str(summary) if summary.seeds == len(self.runs) else f"{summary} (n={summary.seeds})"
+        text = f"{summary}{PIXEL_MARKS.get(self.mnist_pixels(row) or '', '')}"
+        return text if summary.seeds == len(self.runs) else f"{text} (n={summary.seeds})"
+
+    def mnist_pixels(self, row: str) -> str | None:
+        return next(filter(None, (run.mnist_pixels(row) for run in self.runs)), None)
 
 
 def margin(values: Sequence[float]) -> float | None:
@@ -128,7 +134,8 @@ def _options(run: Run) -> dict[str, Any]:
     if run.record is None:
         return {}
     cap = {} if run.record.episodes is None else {"episodes": run.record.episodes}
-    return {"replay": run.record.replay, **cap, **run.record.config}
+    pixels = {} if run.record.mnist_pixels == "signed" else {"mnist_pixels": "unsigned"}
+    return {"replay": run.record.replay, **cap, **pixels, **run.record.config}
 
 
 def _label(run: Run, others: Sequence[Run]) -> str:
@@ -140,6 +147,7 @@ def _label(run: Run, others: Sequence[Run]) -> str:
     differing = [
         f"{key}={text}"
         for key, text in settings(run).items()
-        if any(key not in rival or repr(rival[key]) != repr(own[key]) for rival in rivals)
+        if key == "mnist_pixels"
+        or any(key not in rival or repr(rival[key]) != repr(own[key]) for rival in rivals)
     ]
     return " ".join([run.record.agent, *differing])

@@ -1,7 +1,7 @@
 """The figures that cover a whole sweep: the radar of categories and the bars of experiments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from berus.scorecard.catalogue import CATEGORIES, EXPERIMENTS
 from berus.scorecard.groups import Group
-from berus.scorecard.published import published_beside
+from berus.scorecard.published import published_beside, published_label
 from berus.scorecard.runs import Status
 from berus.scorecard.style import (
     INK,
@@ -69,7 +69,7 @@ def radar(groups: Sequence[Group]) -> Figure:
         Line2D([], [], label=status.word, **_dot(MUTED, status))
         for status in _caveats(groups, list(CATEGORIES))
     ]
-    add_legend(figure, groups, published, caveats)
+    add_legend(figure, groups, _labelled(groups, published, CATEGORIES), caveats)
     return figure
 
 
@@ -106,8 +106,15 @@ def bars(groups: Sequence[Group]) -> Figure:
     for agent, scores in published.items():
         axes.plot(scores, np.arange(len(names)) + offsets[-1], ls="", **published_style(agent))
     caveats = [Patch(label=s.word, **_bar(MUTED, s)) for s in _caveats(groups, names)]
-    add_legend(figure, groups, published, caveats)
+    add_legend(figure, groups, _labelled(groups, published, names), caveats)
     return figure
+
+
+def _labelled(
+    groups: Sequence[Group], agents: Iterable[str], rows: Iterable[str]
+) -> list[tuple[str, str]]:
+    beside = published_beside(groups)
+    return [(agent, published_label(agent, beside[agent].keys() & set(rows))) for agent in agents]
 
 
 def _caveats(groups: Sequence[Group], rows: Sequence[str]) -> list[Status]:

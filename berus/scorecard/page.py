@@ -12,7 +12,7 @@ from berus.scorecard.catalogue import CATEGORIES, EXPERIMENTS
 from berus.scorecard.experiment_plots import learning, scaling
 from berus.scorecard.groups import Group, printable, settings, shown_path
 from berus.scorecard.overview_plots import bars, radar
-from berus.scorecard.published import SOURCE, published_beside
+from berus.scorecard.published import SOURCE, published_beside, published_cell
 from berus.scorecard.tables import caveats, sections
 
 
@@ -39,6 +39,7 @@ def to_html(groups: Sequence[Group]) -> str:
         sections=rows,
         caveats=caveats(groups),
         published=published_beside(groups),
+        published_cell=published_cell,
         source=SOURCE,
         experiments=EXPERIMENTS,
         categories=CATEGORIES,

@@ -27,6 +27,9 @@ MAX_DEPTH = 3
 MEAN = "mean"
 ROWS = {MEAN: tuple(EXPERIMENTS), **CATEGORIES, **{name: (name,) for name in EXPERIMENTS}}
 """Everything that has a score, with the experiments that it averages."""
+MNIST_ROWS = {
+    row for row, names in ROWS.items() if any(EXPERIMENTS[n].task == "mnist" for n in names)
+}
 
 _SHIPPED_PREFIX = "berus:"
 """Starts the name of results that come with berus, each a zip file of a run's folder."""
@@ -90,6 +93,12 @@ class Run:
     def status(self) -> Status:
         return self.scores[MEAN].status if self.scores else Status.PARTIAL
 
+    def mnist_pixels(self, row: str = MEAN) -> str | None:
+        """The pixels that went into a row's score, if any did. bsuite's own loader signs them."""
+        if not any(name in self.scores for name in MNIST_ROWS.intersection(ROWS[row])):
+            return None
+        return self.record.mnist_pixels if self.record else "signed"
+
     def _status(self, experiment: Experiment) -> Status:
         ran = tuple(self.histories_of(experiment))
         if any(bsuite_id in self.unfinished for bsuite_id in ran):
@@ -109,6 +118,7 @@ class Run:
             "status": self.status.word,
             "agent": self.record.agent if self.record else None,
             "seed": self.record.seed if self.record else None,
+            "mnist_pixels": self.mnist_pixels(),
             "folders": list(self.folders),
             "coverage": {
                 "finished": len(self.histories) - len(self.unfinished),
@@ -127,6 +137,7 @@ def settings_but_seed(record: RunRecord) -> dict[str, Any]:
         "code": record.agent_digest,
         "replay": record.replay,
         "episodes": record.episodes,
+        "mnist_pixels": record.mnist_pixels,
         "config": json.dumps(record.config, sort_keys=True),
     }
 

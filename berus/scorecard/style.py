@@ -80,16 +80,19 @@ def published_style(agent: str) -> dict[str, Any]:
 def add_legend(
     figure: Figure,
     groups: Sequence[Group],
-    published: Iterable[str] = (),
+    published: Iterable[tuple[str, str]] = (),
     extras: Iterable[Artist] = (),
 ) -> None:
-    """Puts a legend under the figure, which must then be saved with `fit`."""
+    """Puts a legend under the figure, which must then be saved with `fit`.
+
+    `published` has each published agent's name and label.
+    """
     handles = [
         *(Line2D([], [], **line_style(i), label=_wrapped(g.label)) for i, g in enumerate(groups)),
         *extras,
         *(
-            Line2D([], [], linestyle="", label=f"{agent} (published)", **published_style(agent))
-            for agent in published
+            Line2D([], [], linestyle="", label=_wrapped(label), **published_style(agent))
+            for agent, label in published
         ),
     ]
     # Matplotlib hides labels that start with an underscore, so they are filled in afterwards.

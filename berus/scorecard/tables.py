@@ -7,9 +7,9 @@ from typing import Any
 
 from berus.loggers.csv import inert_cell
 from berus.scorecard.catalogue import CATEGORIES, EXPERIMENTS
-from berus.scorecard.groups import MARKS, MEANINGS, Group
-from berus.scorecard.published import SOURCE, published_beside
-from berus.scorecard.runs import MEAN
+from berus.scorecard.groups import MARKS, MEANINGS, PIXEL_MARKS, Group
+from berus.scorecard.published import SOURCE, published_beside, published_cell, published_pixels
+from berus.scorecard.runs import MEAN, MNIST_ROWS
 from berus.scorecard.scoring import RULES, episodes_run, solved_at
 
 _SECTIONS = {"experiment": tuple(EXPERIMENTS), "category": tuple(CATEGORIES), "overall": (MEAN,)}
@@ -26,11 +26,13 @@ _LATEX_ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         '"': r"\texttt{\char34}",
         "±": r"$\pm$",
+        "†": r"$^\dagger$",
+        "‡": r"$^\ddagger$",
     }
 )
 _ID_COLUMNS = [
     *("run", "group", "seed", "bsuite_id", "experiment", "setting", "value"),
-    *("episodes", "finished", "mean_regret", "solved_at", "score"),
+    *("episodes", "finished", "mean_regret", "solved_at", "score", "mnist_pixels"),
 ]
 
 
@@ -48,6 +50,12 @@ def caveats(groups: Sequence[Group]) -> list[str]:
     notes = [f"{MARKS[status]} {MEANINGS[status]}" for status in MEANINGS if status in statuses]
     if any(summary.margin is not None for summary in summaries):
         notes.insert(0, "± 95% confidence interval over seeds")
+    has_published = any(MNIST_ROWS & scores.keys() for scores in published_beside(groups).values())
+    if has_published or any(group.mnist_pixels(MEAN) == "unsigned" for group in groups):
+        probably = " (for a published score, very probably)" * has_published
+        notes.append(f"{PIXEL_MARKS['unsigned']} unsigned MNIST pixels{probably}; unmarked: signed")
+    if has_published:
+        notes.append(f"{PIXEL_MARKS['unknown']} it is not known which MNIST pixels this agent saw")
     return notes
 
 
@@ -55,16 +63,33 @@ def to_csv(groups: Sequence[Group]) -> str:
     """A line for each agent and score, at full precision."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["agent", "kind", "name", "mean", "ci95", "seeds", "status"])
+    writer.writerow(["agent", "kind", "name", "mean", "ci95", "seeds", "status", "mnist_pixels"])
     kinds = {row: kind for kind, rows in sections(groups).items() for row in rows}
     for group in groups:
         for row, kind in kinds.items():
             if s := group.summaries.get(row):
-                cells = [kind, row, s.mean, s.margin, s.seeds, s.status.word]
+                cells = [
+                    kind,
+                    row,
+                    s.mean,
+                    s.margin,
+                    s.seeds,
+                    s.status.word,
+                    group.mnist_pixels(row),
+                ]
                 writer.writerow([inert_cell(group.label), *cells])
     for agent, scores in published_beside(groups).items():
         writer.writerows(
-            [agent, kind, row, round(scores[row], 4), None, None, "published"]
+            [
+                agent,
+                kind,
+                row,
+                round(scores[row], 4),
+                None,
+                None,
+                "published",
+                published_pixels(agent, row),
+            ]
             for row, kind in kinds.items()
             if row in scores
         )
@@ -88,7 +113,7 @@ def to_latex(groups: Sequence[Group]) -> str:
     for rows in sections(groups).values():
         lines.append(r"\midrule")
         for row in rows:
-            theirs = [f"{s[row]:.2f}" if row in s else "" for s in published.values()]
+            theirs = [published_cell(a, row) if row in s else "" for a, s in published.items()]
             lines.append(line(row, *(group.cell(row) for group in groups), *theirs))
     lines.append(r"\bottomrule")
     for note in caveats(groups) + [f"Published: {SOURCE}"] * bool(published):
@@ -114,6 +139,7 @@ def to_frame(groups: Sequence[Group]) -> Any:
             (rule := RULES[experiment.task]).mean_regret(history),
             solved_at(bsuite_id, history),
             rule.score(rule, {bsuite_id: history}),
+            run.mnist_pixels(experiment.name),
         )
         for group in groups
         for run in group.runs

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from berus.scorecard.coverage import gaps, headline
 from berus.scorecard.groups import Group, shown_path
-from berus.scorecard.published import SOURCE, published_beside
+from berus.scorecard.published import SOURCE, published_beside, published_cell
 from berus.scorecard.runs import MEAN, ROWS
 from berus.scorecard.tables import caveats, sections
 
@@ -55,12 +55,14 @@ def _published_columns(groups: Sequence[Group]) -> list[_Column]:
         return []
     agents = {run.record.agent for group in groups for run in group.runs if run.record}
     columns = [
-        _Column(f"published\n{agent}", {row: f"{x:.2f}" for row, x in scores.items()}, "dim")
+        _Column(f"published\n{agent}", {row: published_cell(agent, row) for row in scores}, "dim")
         for agent, scores in published.items()
         if agent in agents
     ]
     rows = next(iter(published.values()))
-    best = {row: f"{max(scores[row] for scores in published.values()):.2f}" for row in rows}
+    best = {
+        row: published_cell(max(published, key=lambda a: published[a][row]), row) for row in rows
+    }
     return [*columns, _Column("published\nbest", best, "dim")]
 
 

@@ -11,7 +11,8 @@ from berus.adders import Adder
 from berus.adders.inputs import filled_discount
 from berus.config import Natural, checked
 from berus.core import Actor
-from berus.layout import Layout, Mismatch, array_specs, named_leaves
+from berus.errors import Mismatch
+from berus.layout import Layout, array_specs, named_leaves
 from berus.specs import Array, BoundedArray, DiscreteArray, EnvironmentSpec
 from berus.testing.episodes import (
     DEFAULT_SPEC,

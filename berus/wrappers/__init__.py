@@ -4,6 +4,7 @@ from berus.wrappers.atari import AtariWrapper, GymAtariAdapter
 from berus.wrappers.base import EnvironmentWrapper, wrap_all
 from berus.wrappers.canonical import CanonicalSpecWrapper
 from berus.wrappers.gym import GymWrapper
+from berus.wrappers.legal_actions import LegalActionsWrapper
 from berus.wrappers.moments import Moments
 from berus.wrappers.normalize import NormalizeObservationWrapper, NormalizeRewardWrapper
 from berus.wrappers.observations import (
@@ -37,6 +38,7 @@ __all__ = [
     "FrameStackingWrapper",
     "GymAtariAdapter",
     "GymWrapper",
+    "LegalActionsWrapper",
     "Moments",
     "NormalizeObservationWrapper",
     "NormalizeRewardWrapper",

@@ -1,6 +1,6 @@
 """The wrapper that changes nothing, for others to build on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import dm_env
@@ -46,6 +46,14 @@ class EnvironmentWrapper(dm_env.Environment):
 
     def close(self) -> None:
         self._environment.close()
+
+
+def layers(environment: Any) -> Iterator[Any]:
+    """The wrappers around an environment, outermost first, and then the environment."""
+    while isinstance(environment, EnvironmentWrapper):
+        yield environment
+        environment = environment.environment
+    yield environment
 
 
 def wrap_all(

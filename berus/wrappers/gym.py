@@ -1,16 +1,25 @@
 """A Gymnasium environment as a dm_env one."""
 
+import contextlib
+import contextvars
 import sys
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dm_env
+import numpy as np
 
-from berus.errors import UsageError
-from berus.layout import Layout, Mismatch, sketch
+from berus.errors import Mismatch, UsageError
+from berus.layout import Layout, sketch
+from berus.masks import ACTION_MASK, choice_counts
 from berus.types import NestedArray, NestedSpec
+from berus.wrappers.adaptive import LATEST_NORMALIZED, ObservationNormalizer
 from berus.wrappers.base import EnvironmentWrapper
+from berus.wrappers.gym_normalizers import gym_layers, gym_normalizers
 
 _REWARD = Layout.of_value(0.0)
+_IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
 
 
 def is_gymnasium(environment: object) -> bool:
@@ -19,15 +28,38 @@ def is_gymnasium(environment: object) -> bool:
     return gymnasium is not None and isinstance(environment, gymnasium.Env)
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Wrappers that are made in the block do not warn of the fields that they leave out."""
+    token = _IS_QUIET.set(True)
+    try:
+        yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
+def one_number(reward: Any, name: str = "reward") -> float:
+    """A reward as a float. It may come as an array of one element."""
+    if type(reward) is not float and np.shape(reward) == (1,):
+        reward = reward[0]
+    try:
+        return _REWARD.pack(reward)[0]  # type: ignore[no-any-return]
+    except Mismatch as error:
+        raise error.within(name) from None
+
+
 class GymWrapper(EnvironmentWrapper):
     """Gives a Gymnasium environment dm_env's interface.
 
     A terminated episode ends with discount 0, and one that is only truncated with discount 1.
     `seed` goes to the first `reset`, which fixes every episode after it too.
+
+    Attributes:
+        left_out: The paths of the observation's text fields, which it leaves out.
     """
 
     def __init__(self, environment: Any, seed: int | None = None) -> None:
-        from berus.wrappers.gym_spaces import Translation
+        from berus.wrappers import gym_spaces
 
         for name in ("observation_space", "action_space"):
             if not hasattr(environment, name):
@@ -36,42 +68,65 @@ class GymWrapper(EnvironmentWrapper):
                     "sets in its __init__."
                 )
         super().__init__(environment)
-        self._observations = Translation.of_space("observation", environment.observation_space)
-        self._actions = Translation.of_space("action", environment.action_space)
+        space = environment.observation_space
+        self.left_out = gym_spaces.text_fields(space, "observation")
+        if self.left_out and len(numbers := gym_spaces.space_without_text(space)):  # type: ignore[arg-type]
+            space = numbers
+        self._observations = gym_spaces.Translation.of_space("observation", space)
+        self._actions = gym_spaces.Translation.of_space("action", environment.action_space)
+        if self.left_out and not _IS_QUIET.get():
+            warnings.warn(note_on_text(self.left_out), stacklevel=2)
         self._seed = seed
         self._info: dict[str, Any] | None = None
         self.unconverted_observation: Any = None
         """The latest observation before its conversion, which `berus check` looks at."""
         self._in_episode = False
+        owners = (x for x in gym_layers(environment) if callable(getattr(x, "action_masks", None)))
+        self._mask_owner = next(owners, None)
+        self._normalizes = any(
+            isinstance(own, ObservationNormalizer) for own in gym_normalizers(environment)
+        )
 
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
-        self.unconverted_observation, self._info = _parts("reset", result, "observation", "info")
+        observation, self._info = _parts("reset", result, "observation", "info")
         self._seed, self._in_episode = None, True
-        return dm_env.restart(self._observations.from_gymnasium(self.unconverted_observation))
+        return dm_env.restart(self._converted(observation))
 
     def step(self, action: NestedArray) -> dm_env.TimeStep:
         if not self._in_episode:
             return self.reset()
         result = self._environment.step(self._actions.to_gymnasium(action))
-        self.unconverted_observation, reward, terminated, truncated, self._info = _parts(
+        observation, reward, terminated, truncated, self._info = _parts(
             "step", result, "observation", "reward", "terminated", "truncated", "info"
         )
         self._in_episode = not (terminated or truncated)
-        try:
-            (reward,) = _REWARD.pack(reward)
-        except Mismatch as error:
-            raise error.within("reward") from None
+        observation = self._converted(observation)
         return dm_env.TimeStep(
             dm_env.StepType.MID if self._in_episode else dm_env.StepType.LAST,
-            reward,
+            one_number(reward),
             0.0 if terminated else 1.0,
-            self._observations.from_gymnasium(self.unconverted_observation),
+            observation,
         )
 
     def get_info(self) -> dict[str, Any] | None:
         """The `info` that came with the latest timestep."""
         return self._info
+
+    def action_masks(self) -> Any:
+        """What the environment's method of this name gives, or else its latest mask in `info`."""
+        if self._mask_owner is not None:
+            return self._mask_owner.action_masks()
+        return self._info.get(ACTION_MASK) if isinstance(self._info, Mapping) else None
+
+    def has_action_masks(self) -> bool:
+        """Only a `reset` shows what `info` holds. The next one still gets the seed."""
+        if self._mask_owner is not None or not choice_counts(self._actions.spec):
+            return self._mask_owner is not None
+        if self._info is not None:
+            return self.action_masks() is not None
+        _, info = _parts("reset", self._environment.reset(seed=self._seed), "observation", "info")
+        return isinstance(info, Mapping) and info.get(ACTION_MASK) is not None
 
     def observation_spec(self) -> NestedSpec:
         return self._observations.spec
@@ -81,6 +136,21 @@ class GymWrapper(EnvironmentWrapper):
 
     reward_spec = dm_env.Environment.reward_spec
     discount_spec = dm_env.Environment.discount_spec
+
+    def _converted(self, observation: Any) -> NestedArray:
+        if self.left_out:
+            from berus.wrappers.gym_spaces import value_without_text
+
+            observation = value_without_text(self._environment.observation_space, observation)
+        self.unconverted_observation = observation
+        converted = self._observations.from_gymnasium(observation)
+        if self._normalizes:
+            LATEST_NORMALIZED[self] = converted
+        return converted
+
+
+def note_on_text(paths: list[str]) -> str:
+    return f"Agents take numbers, so the text in {', '.join(paths)} is left out."
 
 
 def _parts(method: str, result: Any, *names: str) -> Any:

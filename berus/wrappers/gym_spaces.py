@@ -7,8 +7,9 @@ import numpy as np
 from dm_env import specs
 from gymnasium import spaces
 
-from berus.errors import UsageError
-from berus.layout import MAX_DEPTH, Layout, Mismatch, is_nest, keys_of, label, named_leaves
+from berus.errors import Mismatch, UsageError
+from berus.layout import MAX_DEPTH, Layout, is_nest, keys_of, label, named_leaves
+from berus.readings import as_choices
 from berus.types import NestedArray, NestedSpec
 
 Space = spaces.Space[Any]
@@ -52,6 +53,48 @@ class Translation:
             return target.unpack([convert(leaf) for convert, leaf in pairs])
         except Mismatch as error:
             raise error.within(self._name) from None
+
+
+def text_fields(space: Space, path: str, depth: int = 0) -> list[str]:
+    """The paths of the fields of a Dict or a Tuple that hold only text."""
+    _check_depth(path, depth)
+    return [
+        found
+        for key, part in _parts(space)
+        for at in [f"{path}[{key!r}]"]
+        for found in ([at] if _is_text(part) else text_fields(part, at, depth + 1))
+    ]
+
+
+def space_without_text(space: Space) -> Space:
+    kept = {key: space_without_text(part) for key, part in _parts(space) if not _is_text(part)}
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(kept.values())
+    return spaces.Dict(kept) if isinstance(space, spaces.Dict) else space
+
+
+def value_without_text(space: Space | None, value: Any) -> Any:
+    """A value that does not have the space's structure stays as it is, to be refused later."""
+    parts = dict(_parts(space))
+    if isinstance(space, spaces.Dict) and isinstance(value, Mapping):
+        kept = [key for key in value if not _is_text(parts.get(key))]
+        return {key: value_without_text(parts.get(key), value[key]) for key in kept}
+    if isinstance(space, spaces.Tuple) and is_nest(value) and len(value) == len(parts):
+        pairs = zip(space, value, strict=True)
+        return tuple(value_without_text(part, own) for part, own in pairs if not _is_text(part))
+    return value
+
+
+def _parts(space: Space | None) -> list[tuple[Any, Space]]:
+    if isinstance(space, spaces.Dict):
+        return list(space.items())
+    return list(enumerate(space)) if isinstance(space, spaces.Tuple) else []
+
+
+def _is_text(space: Space | None) -> bool:
+    if parts := _parts(space):
+        return all(_is_text(part) for _, part in parts)
+    return getattr(getattr(space, "dtype", None), "kind", None) in ("S", "U")
 
 
 def _spec_leaf(spec: specs.Array, space: Space) -> Callable[[Any], Any]:
@@ -99,7 +142,7 @@ def _spec_of(space: Space, path: str, depth: int) -> NestedSpec:
         return specs.BoundedArray(space.shape, space.dtype, space.low, space.high, path)
     if isinstance(space, spaces.MultiDiscrete):
         last = space.start + (space.nvec - 1)
-        return specs.BoundedArray(space.shape, space.dtype, space.start, last, path)
+        return as_choices(specs.BoundedArray(space.shape, space.dtype, space.start, last, path))
     if isinstance(space, spaces.MultiBinary):
         return specs.BoundedArray(space.shape, space.dtype, 0, 1, path)
     kind = type(space)

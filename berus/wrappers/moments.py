@@ -27,7 +27,7 @@ class Moments(Saveable[Mapping[str, Any]]):
         self._shape = tuple(shape)
         self._decay: float = checked("decay", decay, Decay)
         self._name = name
-        self._weight = 0.0
+        self.weight = 0.0
         self.mean: Any = np.zeros(shape)
         self.variance: Any = np.ones(shape)
 
@@ -49,7 +49,7 @@ class Moments(Saveable[Mapping[str, Any]]):
         return np.sqrt(self.variance + epsilon)
 
     def save(self) -> dict[str, Any]:
-        state = {"weight": self._weight, "mean": self.mean, "variance": self.variance}
+        state = {"weight": self.weight, "mean": self.mean, "variance": self.variance}
         return {name: np.array(value) for name, value in state.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -58,7 +58,7 @@ class Moments(Saveable[Mapping[str, Any]]):
                 f"The saved moments of {self._name} have shape {np.shape(state['mean'])}; "
                 f"expected {self._shape}. Use an environment with the same specs."
             )
-        self._weight = float(state["weight"])
+        self.weight = float(state["weight"])
         self.mean, self.variance = np.array(state["mean"]), np.array(state["variance"])
 
     def _valid(self, value: npt.ArrayLike, batch_axes: int) -> Any:
@@ -74,8 +74,8 @@ class Moments(Saveable[Mapping[str, Any]]):
         return array
 
     def _merge(self, mean: Any, variance: Any, weight: float, count: int) -> None:
-        self._weight = self._weight * self._decay**count + weight
-        share = weight / self._weight
+        self.weight = self.weight * self._decay**count + weight
+        share = weight / self.weight
         shift = mean - self.mean
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * shift * shift) + share * variance

@@ -13,11 +13,12 @@ from berus.core import Saveable
 from berus.errors import UsageError
 from berus.layout import named_leaves
 from berus.types import NestedArray, NestedSpec
+from berus.wrappers.adaptive import LATEST_NORMALIZED, Adaptive, ObservationNormalizer
 from berus.wrappers.base import EnvironmentWrapper
 from berus.wrappers.leaves import as_spec, float_dtype, leaves_for
 from berus.wrappers.moments import Moments
 from berus.wrappers.observations import ObservationWrapper
-from berus.wrappers.state import Adaptive, saveable_wrappers
+from berus.wrappers.state import saveable_wrappers
 
 
 class _Normalizer(EnvironmentWrapper, Saveable[Mapping[str, Any]], Adaptive):
@@ -27,8 +28,8 @@ class _Normalizer(EnvironmentWrapper, Saveable[Mapping[str, Any]], Adaptive):
         self, leaves: Mapping[str, specs.Array], decay: float, clip: float | None, epsilon: float
     ) -> None:
         self._moments = {path: Moments(leaf.shape, decay, path) for path, leaf in leaves.items()}
-        self._limit: float = checked("clip", clip, Positive | None) or np.inf
-        self._epsilon: float = checked("epsilon", epsilon, Positive)
+        self.clip: float = checked("clip", clip, Positive | None) or np.inf
+        self.epsilon: float = checked("epsilon", epsilon, Positive)
         self._frozen = False
 
     def freeze(self, frozen: bool = True) -> None:
@@ -36,9 +37,12 @@ class _Normalizer(EnvironmentWrapper, Saveable[Mapping[str, Any]], Adaptive):
         for wrapper in saveable_wrappers(self):
             if isinstance(wrapper, _Normalizer):
                 wrapper._frozen = frozen
+                wrapper.has_users_moments = frozen and any(
+                    m.weight for m in wrapper._moments.values()
+                )
 
     def begin_evaluation(self) -> None:
-        self._frozen = True
+        self._frozen, self.has_users_moments = True, False
 
     def save(self) -> dict[str, Any]:
         return {path: moments.save() for path, moments in self._moments.items()}
@@ -51,13 +55,14 @@ class _Normalizer(EnvironmentWrapper, Saveable[Mapping[str, Any]], Adaptive):
             )
         for path, moments in self._moments.items():
             moments.restore(state[path])
+        self.has_users_moments = True
 
     def _scale(self, value: Any, moments: Moments) -> Any:
-        scaled = value / moments.deviation(self._epsilon)
-        return np.minimum(np.maximum(scaled, -self._limit), self._limit)
+        scaled = value / moments.deviation(self.epsilon)
+        return np.minimum(np.maximum(scaled, -self.clip), self.clip)
 
 
-class NormalizeObservationWrapper(ObservationWrapper, _Normalizer):
+class NormalizeObservationWrapper(ObservationWrapper, _Normalizer, ObservationNormalizer):
     """Subtracts its mean from each element of the observation, and divides by its deviation.
 
     Booleans and `DiscreteArray` fields are left as they are. Other integers become float32.
@@ -89,9 +94,9 @@ class NormalizeObservationWrapper(ObservationWrapper, _Normalizer):
         if not _is_quantity(spec):
             return spec
         dtype = spec.dtype if spec.dtype.kind == "f" else np.float32
-        if self._limit == np.inf:
+        if self.clip == np.inf:
             return specs.Array(spec.shape, dtype, spec.name)
-        return specs.BoundedArray(spec.shape, dtype, -self._limit, self._limit, spec.name)
+        return specs.BoundedArray(spec.shape, dtype, -self.clip, self.clip, spec.name)
 
     def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
         leaves = leaves_for(self._inner_spec, timestep.observation)
@@ -101,6 +106,7 @@ class NormalizeObservationWrapper(ObservationWrapper, _Normalizer):
                 if not self._frozen:
                     moments.add(value)
                 leaves[at] = self._scale(value - moments.mean, moments).astype(self._dtypes[at])
+        LATEST_NORMALIZED[self] = leaves
         return tree.unflatten_as(self._observation_spec, leaves)
 
 

@@ -12,6 +12,8 @@ from dm_env import specs
 
 from berus.config import Count, checked
 from berus.errors import UsageError, unknown
+from berus.masks import LEGAL_ACTIONS, field_of, mask_name
+from berus.readings import as_choices, reading_of
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers.base import EnvironmentWrapper
 from berus.wrappers.leaves import as_spec, leaves_for, snapshot
@@ -24,6 +26,13 @@ class ObservationWrapper(EnvironmentWrapper):
         super().__init__(environment)
         self._inner_spec = environment.observation_spec()
         self._observation_spec = spec
+        self.inner_mask_name = mask_name(self._inner_spec, environment.action_spec())
+        """The field of the inner observation that holds an action mask, if there is one."""
+        self._inner_observation: NestedArray = None
+
+    def inner_mask(self) -> Any:
+        """That field of the latest observation, as it was before this wrapper."""
+        return field_of(self._inner_observation, self.inner_mask_name or "")
 
     @abc.abstractmethod
     def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
@@ -31,10 +40,12 @@ class ObservationWrapper(EnvironmentWrapper):
 
     def reset(self) -> dm_env.TimeStep:
         timestep = self._environment.reset()
+        self._inner_observation = timestep.observation
         return dm_env.TimeStep(*timestep[:3], self._observe(timestep))
 
     def step(self, action: NestedArray) -> dm_env.TimeStep:
         timestep = self._environment.step(action)
+        self._inner_observation = timestep.observation
         return dm_env.TimeStep(*timestep[:3], self._observe(timestep))
 
     def observation_spec(self) -> NestedSpec:
@@ -45,7 +56,7 @@ class FrameStackingWrapper(ObservationWrapper):
     """Stacks the last `num_frames` observations along a new last axis, the newest last.
 
     Zeros stand for the frames before an episode's start. With `flatten`, the new axis is merged
-    with the one before it.
+    with the one before it. A field `legal_actions` is not stacked.
     """
 
     def __init__(
@@ -53,15 +64,25 @@ class FrameStackingWrapper(ObservationWrapper):
     ) -> None:
         self._num_frames: int = checked("num_frames", num_frames, Count)
 
-        def stacked(spec: specs.Array) -> specs.Array:
+        def stacked(path: Sequence[Any], spec: specs.Array) -> specs.Array:
+            if tuple(path) == (LEGAL_ACTIONS,):
+                return spec
             shape = (*spec.shape, self._num_frames)
             if flatten and spec.shape:
                 shape = (*shape[:-2], shape[-2] * shape[-1])
-            return specs.Array(shape, spec.dtype, spec.name)
+            if not reading_of(spec).one_hot or spec.dtype.kind == "b":
+                return specs.Array(shape, spec.dtype, spec.name)
+            low, high = (
+                np.stack([np.broadcast_to(bound, spec.shape)] * self._num_frames, -1).reshape(shape)
+                for bound in (np.minimum(spec.minimum, 0), np.maximum(spec.maximum, 0))
+            )
+            return as_choices(specs.BoundedArray(shape, spec.dtype, low, high, spec.name))
 
-        super().__init__(environment, tree.map_structure(stacked, environment.observation_spec()))
+        inner = environment.observation_spec()
+        super().__init__(environment, tree.map_structure_with_path(stacked, inner))
         self._leaves = tree.flatten(self._observation_spec)
-        self._blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(self._inner_spec)]
+        self._is_mask = [path == (LEGAL_ACTIONS,) for path, _ in tree.flatten_with_path(inner)]
+        self._blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in tree.flatten(inner)]
         self._frames = collections.deque([self._blank] * self._num_frames, self._num_frames)
 
     def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
@@ -70,8 +91,10 @@ class FrameStackingWrapper(ObservationWrapper):
         parts = zip(leaves_for(self._inner_spec, timestep.observation), self._leaves, strict=True)
         self._frames.append([np.array(part, leaf.dtype) for part, leaf in parts])
         stacks = [
-            np.stack(history, axis=-1).reshape(leaf.shape)
-            for leaf, *history in zip(self._leaves, *self._frames, strict=True)
+            history[-1].copy() if is_mask else np.stack(history, axis=-1).reshape(leaf.shape)
+            for is_mask, leaf, *history in zip(
+                self._is_mask, self._leaves, *self._frames, strict=True
+            )
         ]
         return tree.unflatten_as(self._observation_spec, stacks)
 

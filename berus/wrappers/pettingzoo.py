@@ -9,14 +9,12 @@ import numpy as np
 import tree
 from dm_env import specs
 
-from berus.errors import UsageError
-from berus.layout import Layout, Mismatch
+from berus.errors import Mismatch, UsageError
+from berus.masks import ACTION_MASK
 from berus.multi_agent import AgentID, acting, check_agents
 from berus.types import OLT, NestedArray, NestedSpec
 from berus.wrappers.base import EnvironmentWrapper
-
-_MASK = "action_mask"
-_REWARD = Layout.of_value(0.0)
+from berus.wrappers.gym import one_number
 
 
 def is_pettingzoo(environment: object) -> bool:
@@ -56,6 +54,8 @@ class PettingZooWrapper(EnvironmentWrapper):
         """None between episodes."""
         self._left: set[AgentID] = set()
         self._latest: dict[AgentID, OLT] = {}
+        self.pays_through_last: bool | None = None
+        """Whether a turn-based game's rewards show only in `last()`; None before the first."""
 
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
@@ -77,7 +77,10 @@ class PettingZooWrapper(EnvironmentWrapper):
             self._acting = None
         return dm_env.TimeStep(
             dm_env.StepType.LAST if self._acting is None else dm_env.StepType.MID,
-            {agent: _checked_reward(agent, rewards.get(agent, 0.0)) for agent in self._agents},
+            {
+                agent: one_number(rewards.get(agent, 0.0), f"reward[{agent!r}]")
+                for agent in self._agents
+            },
             discounts,
             observations,
         )
@@ -116,15 +119,28 @@ class PettingZooWrapper(EnvironmentWrapper):
     def _take_turn(self, actions: dict[AgentID, Any]) -> tuple[Any, Any, dict[AgentID, float]]:
         game, finals, endings = self._environment, {}, {}
         game.step(actions[game.agent_selection])
-        rewards = dict(game.rewards)
+        rewards = {} if self.pays_through_last else dict(getattr(game, "rewards", {}))
         # PettingZoo gives an agent that is done one more turn, only to show it the end.
+        if self.pays_through_last is None and any(map(np.any, rewards.values())):
+            self.pays_through_last = False
         while game.agents and self._is_done(agent := game.agent_selection):
+            self._add_last_reward(rewards)
             finals[agent] = self._final(agent, game.observe(agent), game.infos.get(agent))
             endings[agent] = float(not game.terminations[agent])
             game.step(None)
             if agent in game.agents and agent == game.agent_selection:
                 raise UsageError(f"{agent!r} is done, but stays among the environment's agents.")
+        if game.agents:
+            self._add_last_reward(rewards)
         return self._observe_all() | finals, rewards, endings
+
+    def _add_last_reward(self, rewards: dict[AgentID, Any]) -> None:
+        """`last()` has what the next agent got since its own turn. A game may fill in no more."""
+        if self.pays_through_last is False:
+            return
+        if np.any(reward := self._environment.last(observe=False)[1]):
+            self.pays_through_last = True
+            rewards[self._environment.agent_selection] = reward
 
     def _read(self, observations: Mapping[AgentID, Any], infos: Any) -> dict[AgentID, OLT]:
         agents = self._environment.agents
@@ -173,8 +189,8 @@ class _Agent:
 
         space, choices = environment.observation_space(name), environment.action_space(name)
         self._keys = None
-        if isinstance(space, spaces.Dict) and _MASK in space.spaces:
-            self._keys = [key for key in space if key != _MASK]
+        if isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces:
+            self._keys = [key for key in space if key != ACTION_MASK]
             rest = spaces.Dict({key: space[key] for key in self._keys})
             space = rest["observation"] if self._keys == ["observation"] else rest
         self._observations = Translation.of_space(f"observation[{name!r}]", space)
@@ -194,9 +210,9 @@ class _Agent:
         return tree.map_structure(nearest_zero, self.spec)  # type: ignore[no-any-return]
 
     def view(self, observation: Any, info: Mapping[str, Any] | None) -> OLT:
-        mask = (info or {}).get(_MASK)
+        mask = (info or {}).get(ACTION_MASK)
         if self._keys is not None:
-            mask, rest = observation[_MASK], {key: observation[key] for key in self._keys}
+            mask, rest = observation[ACTION_MASK], {key: observation[key] for key in self._keys}
             observation = rest["observation"] if self._keys == ["observation"] else rest
         legal = np.ones(self._legal.shape, bool)
         # PettingZoo wants an action from every agent in play, even from one with no legal one.
@@ -206,10 +222,3 @@ class _Agent:
                 raise Mismatch(problem, f"The action_mask of {self._name!r}")
             legal = np.array(mask, bool)
         return OLT(self._observations.from_gymnasium(observation), legal, np.False_)
-
-
-def _checked_reward(agent: AgentID, reward: Any) -> Any:
-    try:
-        return _REWARD.pack(reward)[0]
-    except Mismatch as error:
-        raise error.within(f"reward[{agent!r}]") from None

@@ -1,6 +1,5 @@
 """Carries the state of a chain of wrappers through a checkpoint, or over to an evaluation."""
 
-import abc
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,36 +10,38 @@ import tree
 
 from berus.core import Saveable
 from berus.errors import UsageError
-from berus.wrappers.base import EnvironmentWrapper
+from berus.wrappers.adaptive import Adaptive
+from berus.wrappers.base import layers
+from berus.wrappers.gym_normalizers import GymNormalizer, GymNormalizeReward, gym_normalizers
 
 WrapperState = dict[str, np.ndarray[Any, Any]]
 
 _KIND = "wrapper"
 _IS_RANDOM = "is_random_stream"
 _PREFIX = "state"
+_NO_GYM_MOMENTS = "no moments of Gymnasium's"
 
 
 class RandomStream:
     """Marks a wrapper whose only state is its generator's. An evaluation keeps its own."""
 
 
-class Adaptive(abc.ABC):
-    """A wrapper that learns from what passes through it, and must not during an evaluation."""
-
-    @abc.abstractmethod
-    def begin_evaluation(self) -> None: ...
-
-
 def save_wrappers(environment: dm_env.Environment) -> list[WrapperState]:
     """The state of every `Saveable` wrapper around `environment`, outermost first."""
-    return [
-        {
-            _KIND: np.array(type(wrapper).__name__),
-            _IS_RANDOM: np.array(isinstance(wrapper, RandomStream)),
-            **{key: _array(wrapper, key, leaf) for key, leaf in _flat(wrapper.save()).items()},
-        }
-        for wrapper in saveable_wrappers(environment)
-    ]
+    return list(map(state_of, saveable_wrappers(environment)))
+
+
+def state_of(wrapper: Saveable[Any]) -> WrapperState:
+    return {
+        _KIND: np.array(type(wrapper).__name__),
+        _IS_RANDOM: np.array(isinstance(wrapper, RandomStream)),
+        **{key: _array(wrapper, key, leaf) for key, leaf in _flat(wrapper.save()).items()},
+    }
+
+
+def without_gym_moments(states: Sequence[WrapperState]) -> list[WrapperState]:
+    """Marks states that were stored when the moments of Gymnasium's normalisers were not."""
+    return [*states, {_KIND: np.array(_NO_GYM_MOMENTS)}]
 
 
 def restore_wrappers(
@@ -55,6 +56,19 @@ def restore_wrappers(
     unchanged. Wrappers that only draw random numbers are then left alone, and need not match.
     """
     wrappers = list(saveable_wrappers(environment))
+    known = [state for state in states if state.get(_KIND) != _NO_GYM_MOMENTS]
+    if len(known) < len(states):
+        for wrapper in wrappers if evaluation else ():
+            if isinstance(wrapper, GymNormalizeReward):
+                wrapper.begin_evaluation()
+        wrappers = [wrapper for wrapper in wrappers if not isinstance(wrapper, GymNormalizer)]
+    restore_into(wrappers, known, evaluation=evaluation)
+
+
+def restore_into(
+    wrappers: Sequence[Saveable[Any]], states: Sequence[Mapping[str, Any]], *, evaluation: bool
+) -> None:
+    """`restore_wrappers` for these wrappers alone."""
     if evaluation:
         wrappers = [wrapper for wrapper in wrappers if not isinstance(wrapper, RandomStream)]
         states = [state for state in states if not state.get(_IS_RANDOM)]
@@ -72,10 +86,9 @@ def restore_wrappers(
 
 
 def saveable_wrappers(environment: dm_env.Environment) -> Iterator[Saveable[Any]]:
-    while isinstance(environment, EnvironmentWrapper):
-        if isinstance(environment, Saveable):
-            yield environment
-        environment = environment.environment
+    *wrappers, innermost = layers(environment)
+    yield from (wrapper for wrapper in wrappers if isinstance(wrapper, Saveable))
+    yield from gym_normalizers(innermost)
 
 
 def _flat(state: Any) -> dict[str, Any]:

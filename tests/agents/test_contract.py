@@ -44,8 +44,11 @@ ACTIONS = {
     "discrete": specs.DiscreteArray(3),
     "continuous": specs.BoundedArray([2], np.float32, [-1, 0], [1, 4]),
     "multi-discrete": specs.BoundedArray([2], np.int64, [0, -1], [1, 2]),
-    "other": {"keys": specs.DiscreteArray(2), "text": specs.Array([2], np.float32)},
+    "unbounded": specs.Array([2], np.float32),
+    "nested": {"keys": specs.DiscreteArray(2), "force": specs.Array([2], np.float32)},
+    "other": specs.Array([2], np.int32),
 }
+TOO_MANY_COMBINATIONS = specs.BoundedArray([2], np.int64, 0, 32)
 
 
 class Walk(dm_env.Environment):
@@ -184,8 +187,8 @@ def test_it_learns_on_reverb(case, run, tmp_path):
 def test_a_spec_that_it_cannot_take_is_refused(case):
     refused = [
         case.spec._replace(actions=actions)
-        for kind, actions in ACTIONS.items()
-        if kind not in case.kind.action_kinds
+        for kind, actions in (ACTIONS | {"multi-discrete": TOO_MANY_COMBINATIONS}).items()
+        if kind not in case.kind.action_kinds and "other" not in case.kind.action_kinds
     ]
     if not case.kind.nested_rewards:
         refused.append(case.spec._replace(rewards={"points": case.spec.rewards}))

@@ -109,8 +109,9 @@ def test_dueling_values_average_to_the_state_value(corridor):
 
 def test_the_encoder_treats_each_leaf_as_its_spec_suggests(corridor):
     encoder = networks.ObservationEncoder(corridor(nested=True).observation_spec())
-    observation = {"time": np.int32([2]), "more": (np.uint8([[51]]), np.float64([[3, 4]]))}
-    np.testing.assert_allclose(encoder(observation), [[0.2, 3, 4, 0, 0, 1, 0]], rtol=1e-6)
+    observation = {"time": np.int32([2, 0]), "more": (np.uint8([[51], [255]]), np.eye(2) * 3)}
+    expected = [[0.2, 3, 0, 0, 0, 1, 0], [1, 0, 3, 1, 0, 0, 0]]
+    np.testing.assert_allclose(encoder(observation), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -221,8 +221,8 @@ def test_an_evaluation_epsilon_of_zero_means_zero():
     ("spec", "message"),
     [
         (spec_with(specs.BoundedArray([1], np.float32, -1, 1)), "bounded continuous actions"),
-        (spec_with({"a": specs.DiscreteArray(2)}), "nested or unbounded"),
-        (spec_with(specs.BoundedArray([2], int, 0, [1, 4])), "several discrete"),
+        (spec_with({"a": specs.DiscreteArray(2), "b": SCALAR}), "nested actions"),
+        (spec_with(specs.BoundedArray([2], int, 0, [40, 24])), "over 1,024 combinations"),
         (spec_with(specs.DiscreteArray(2), {"a": SCALAR}), "one number for the reward"),
     ],
 )

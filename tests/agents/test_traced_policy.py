@@ -4,6 +4,7 @@ import importlib
 import shutil
 from pathlib import Path
 
+import dm_env
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -90,7 +91,7 @@ def test_a_subclass_keeps_its_logic_in_evaluation_and_in_a_file(tmp_path):
         actions = []
         for _ in range(4):
             actions.append(actor.select_action(OBSERVATION))
-            actor.observe(actions[-1], None)
+            actor.observe(actions[-1], dm_env.transition(0.0, None))
         assert actions == [1, 0, 1, 0]
 
 

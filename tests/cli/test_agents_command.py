@@ -48,7 +48,7 @@ def test_the_wrong_kind_of_action_imports_no_algorithm(tmp_path):
     )
     assert (statuses, imported) == ([2, 2, 2], set())
     assert "dqn needs one discrete action" in messages
-    assert messages.count("sac needs bounded continuous actions") == 2
+    assert messages.count("sac needs continuous actions") == 2
 
 
 @pytest.mark.long

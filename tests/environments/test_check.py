@@ -222,6 +222,7 @@ def test_the_command(tmp_path, capsys):
         "action       int32, one of 2\n"
         "reward       float64 ()\n"
         "discount     float64 () in [0.0, 1.0]\n\n"
+        "observation  read as numbers: flattened\n\n"
         "probe:value: no faults in 5 steps. Episodes: 5 terminated, 0 truncated.\n"
     )
     file = tmp_path / "crashing.py"

@@ -87,3 +87,37 @@ def test_a_damaged_file_is_named(mnist_dir, damage, message):
 def test_other_data_gets_a_warning(mnist_dir):
     with pytest.warns(UserWarning, match="not the published MNIST"):
         mnist.check(mnist_dir)
+
+
+@pytest.mark.parametrize(("pixels", "brightest"), [("signed", 125), ("unsigned", 225)])
+def test_the_pixels(pixels, brightest, mnist_dir):
+    name = f"bsuite:mnist/0?mnist_dir={mnist_dir},mnist_pixels={pixels}"
+    environment = berus.environments.load(name)
+    seen = {round(255 * float(environment.reset().observation[0, 0])) for _ in range(200)}
+    assert (len(seen), max(seen)) == (10, brightest)
+
+
+@pytest.mark.filterwarnings("ignore:The files in")
+def test_a_sweep_uses_records_and_keeps_its_pixels(mnist_dir, tmp_path):
+    class Bright:
+        """It knows the digit if the pixels are unsigned."""
+
+        def __init__(self, spec, seed): ...
+        def observe_first(self, timestep): ...
+        def observe(self, action, next_timestep): ...
+        def update(self, wait=False): ...
+
+        def select_action(self, observation):
+            return max(round(observation[0, 0] * 255 / 25), 0)
+
+    def sweep(*ids, **options):
+        options = {"out": tmp_path / "run", "episodes": 50, "workers": 1} | options
+        return berus.bsuite(Bright, *ids, mnist_dir=mnist_dir, progress=False, **options).to_frame()
+
+    sweep("mnist/0", mnist_pixels="unsigned")
+    frame = sweep("mnist/0", "mnist/1")
+    assert frame.mean_regret.tolist() == [0, 0]
+    assert frame.mnist_pixels.tolist() == ["unsigned"] * 2
+    assert sweep("mnist/0", out=tmp_path / "default").mean_regret[0] > 0.3
+    with pytest.raises(berus.UsageError, match='mnist_pixels: was "unsigned", is now "signed"'):
+        sweep("mnist/2", mnist_pixels="signed")

@@ -54,6 +54,7 @@ def learned_state(folder):
             return {name: arrays[name] for name in arrays if name.startswith(("pools", "tables"))}
 
     state = Checkpoint.read(folder).state
+    state.pop("readings", None)  # test_released_readings.py is about those.
     state["training"] = state["training"]["counts"], state["training"]["wrappers"]
     return dict(tree.flatten_with_path(tree.map_structure(opened, state)))
 

@@ -146,3 +146,30 @@ def test_no_secret_is_in_a_file_that_is_made_to_be_shared(make_run, tmp_path):
     for shown in "<dd>rmsprop<", "<dd>512<", "<dd>[64, 32]<", "<dd>true<", "pin</dt><dd>(hidden)<":
         assert shown in page
     assert report.to_frame()["group"].nunique() == 2
+
+
+def test_scores_from_other_mnist_pixels_are_marked_in_every_form(make_run, tmp_path):
+    signed = make_run("a", "mnist", "catch", seed=0)
+    unsigned = make_run("b", "mnist", "catch", seed=1, mnist_pixels="unsigned")
+    report = berus.report(signed, unsigned)
+    rows = {line.split()[0]: line.split()[1:] for line in repr(report).splitlines() if line.strip()}
+    own, catch = rows["mnist"][0], rows["catch"][0]
+    assert rows["mnist"] == [own, f"{own}†", "0.85†", "0.85†"]
+    assert rows["catch"][:2] == [catch, catch]
+    assert "mnist_pixels=unsigned" in repr(report)
+    assert "† unsigned MNIST pixels" in repr(report)
+
+    report.write_csv(tmp_path / "t.csv")
+    lines = [line.split(",") for line in (tmp_path / "t.csv").read_text().splitlines()]
+    assert [(cells[0], cells[-1]) for cells in lines if cells[2] == "mnist"] == [
+        *[("dqn", "signed"), ("dqn mnist_pixels=unsigned", "unsigned"), ("random", "")],
+        *[("ppo", "unknown"), ("actor_critic_rnn", "unsigned"), ("dqn", "unsigned")],
+        *[("boot_dqn", "unsigned"), ("dreamer_v3", "unknown")],
+    ]
+    report.write_latex(tmp_path / "t.tex")
+    assert r"0.85$^\dagger$ & 0.61$^\ddagger$" in (tmp_path / "t.tex").read_text()
+    report.write_html(tmp_path / "t.html")
+    assert "0.61‡" in (tmp_path / "t.html").read_text("utf-8")
+    report.write_figures(tmp_path, "svg")
+    assert "unsigned MNIST" in (tmp_path / "bars.svg").read_text("utf-8")
+    assert [run["mnist_pixels"] for run in report.to_dict().values()] == ["signed", "unsigned"]

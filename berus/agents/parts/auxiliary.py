@@ -20,8 +20,7 @@ from berus.agents.parts.replay import SequenceReplay
 from berus.agents.parts.value_heads import EXTRINSIC
 from berus.agents.sequences import continues, over_time
 from berus.config import Count, Fraction, NonNegative, checked
-from berus.errors import UsageError
-from berus.networks import dueling_values, float_leaves, zero_batch
+from berus.networks import channels_last, dueling_values, float_leaves, zero_batch
 from berus.specs import Array
 from berus.types import NestedTensor
 
@@ -33,6 +32,9 @@ _FRAMES = 3
 
 class PixelControl(SequenceReplay):
     """Q-learning, for each cell of the observation, of how to change that cell the most.
+
+    Only one discrete action has a best choice to take the maximum over. With any other action, it
+    learns how much the agent's own policy will change each cell.
 
     See `SequenceReplay` for the other arguments.
 
@@ -60,10 +62,9 @@ class PixelControl(SequenceReplay):
 
     def build(self, num_environments: int) -> None:
         agent, zeros = self.agent, zero_batch(self.agent.spec.observations)
-        if not hasattr(agent.spec.actions, "num_values"):
-            raise UsageError("PixelControl needs one discrete action.")
+        self._is_discrete = hasattr(agent.spec.actions, "num_values")
         cells = self.changes(zeros, zeros).shape[1]
-        self._shape = (cells, agent.spec.actions.num_values + 1)
+        self._shape = (cells, 1 + (agent.spec.actions.num_values if self._is_discrete else 1))
         self._head = snt.nets.MLP([64, cells * self._shape[1]])
         self.q_values(agent.network.step(zeros, agent.network.initial_state())[0])
 
@@ -71,8 +72,8 @@ class PixelControl(SequenceReplay):
         """The pseudo-rewards: the mean absolute change in each cell, [B, cells]."""
         spec, changes = self.agent.spec.observations, []
         pairs = (float_leaves(x, spec) for x in (observation, next_observation))
-        for before, after in zip(*pairs, strict=True):
-            change = abs(after - before)
+        for before, after, leaf in zip(*pairs, tree.flatten(spec), strict=True):
+            change = channels_last(abs(after - before), leaf)
             if change.shape.rank >= 3:
                 planes = tf.reshape(change, [*change.shape[:3], -1])
                 sides = [-(-side // self._cells) for side in change.shape[1:3]]
@@ -86,9 +87,10 @@ class PixelControl(SequenceReplay):
         q_tm1 = over_time(self.q_values, outputs.features)  # [T, B, cells, A]
         q_t = over_time(self.q_values, self.agent.bootstrap(steps, outputs)[0])
         r_t = over_time(self.changes, steps.observation, steps.next_observation)  # [T, B, cells]
+        action = steps.action if self._is_discrete else tf.zeros_like(steps.reward)
         a_tm1, discount_t, continues_t = (
             tf.broadcast_to(x[..., None], r_t.shape)
-            for x in (steps.action, self._discount * steps.discount, continues(steps))
+            for x in (action, self._discount * steps.discount, continues(steps))
         )
         target = losses.n_step_returns(r_t, discount_t, tf.reduce_max(q_t, axis=-1), continues_t)
         error = tf.reduce_mean(0.5 * tf.square(target - losses.select(q_tm1, a_tm1)), axis=-1)

@@ -1,6 +1,5 @@
 """Parts that normalise observations and rewards by running statistics."""
 
-import numpy as np
 import sonnet as snt
 import tensorflow as tf
 import tree
@@ -12,13 +11,16 @@ from berus.agents.parts.part import Part
 from berus.agents.parts.value_heads import EXTRINSIC, Rewards
 from berus.config import Fraction, Positive, checked
 from berus.losses import discounted_sums
+from berus.readings import reading_of
 from berus.types import NestedTensor
 
 __all__ = ["ObservationNormalizer", "ReturnScale", "RewardNormalizer"]
 
 
 class ObservationNormalizer(Part):
-    """Standardises each float of the observation by its running mean and variance.
+    """Standardises the observation by its running mean and variance, whatever its dtype.
+
+    Images, booleans and one-hot fields are left to the encoder.
 
     Args:
         decay: Each rollout multiplies the weight of all earlier ones in the statistics by this.
@@ -33,7 +35,7 @@ class ObservationNormalizer(Part):
     def build(self, num_environments: int) -> None:
         self._moments = [
             networks.RunningMoments(leaf.shape, self._decay)
-            if np.dtype(leaf.dtype).kind == "f"
+            if reading_of(leaf).standardize
             else None
             for leaf in tree.flatten(self.agent.spec.observations)
         ]

@@ -15,6 +15,7 @@ import tree
 
 from berus.agents.definition import AgentDefinition
 from berus.agents.policy import Policy, PolicyContext
+from berus.agents.runtime.adapter import Adapter, with_scalars
 from berus.agents.runtime.buffers import Buffer, make_buffer
 from berus.agents.runtime.checkpoint import Checkpoint, LiveReplay, write_checkpoint
 from berus.agents.runtime.registry import check_spec, load_definition
@@ -29,6 +30,7 @@ from berus.fingerprint import is_berus_module
 from berus.finite import check_timestep
 from berus.loops import VectorActor
 from berus.machine import silence_tensorflow
+from berus.readings import readings_of, with_readings
 from berus.replay import Replay, Table, check_backend, make_replay
 from berus.scratch import ScratchFolder
 from berus.specs import Array, EnvironmentSpec
@@ -64,6 +66,8 @@ def make_agent(
     """
     kind = definition_of(definition)
     checkpoint = None if restore is None else Checkpoint.read(restore)
+    if checkpoint is not None:
+        spec = with_readings(spec, checkpoint.readings(spec))
     agent = DefinedAgent(kind, spec, config, seed, replay, num_environments)
     if checkpoint is not None:
         with contextlib.ExitStack() as on_error:
@@ -133,8 +137,13 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         if kind.uses_tensorflow:
             _prepare_tensorflow(weights_seed)
         self._rng = np.random.default_rng(acting_seed)
+        self._readings = readings_of(spec)
+        self._adapter = Adapter.of(kind, spec)
+        self._adapts = self._adapter.converts or bool(self._adapter.ranges)
+        self._has_scalars = not kind.nested_rewards
+        inner_spec = _single_precision(self._adapter.inner_spec(spec), self._has_scalars)
         with _within_memory():
-            self.definition = kind(_single_precision(spec), config)
+            self.definition = kind(inner_spec, config)
             self.definition.expect_environments(count)
             context = PolicyContext(self._rng, count, False, _places(count, rank, num_actors))
             self._policy = self.definition.make_policy(context)
@@ -157,7 +166,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
         """Shows it the environments, for an agent that plans in copies. The loops call this."""
-        self._policy.attach(environments)
+        self._policy.attach(self._adapter.environments(environments))
 
     def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
         if len(observations) != self.num_environments:
@@ -165,22 +174,31 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
                 f"This agent was made with num_environments={self.num_environments}, but it was "
                 f"given observations from {len(observations)}."
             )
+        if self._adapts:
+            observations = list(map(self._adapter.observation, observations))
         actions = self._policy.act(observations, self.steps)
         if not hasattr(actions, "__len__") or len(actions) != len(observations):
             raise ValueError(
                 f"{type(self._policy).__name__}.act returned {actions!r}; expected a list with one "
                 f"action for each of its {len(observations)} observations."
             )
-        return actions
+        return list(map(self._adapter.outer_action, actions)) if self._adapts else actions
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         check_timestep(timestep, self.steps + 1)
+        if self._adapts:
+            timestep = self._adapter.timestep(timestep)
         self._policy.reset(index)
         if self._buffer is not None:
             self._buffer.observe_first(index, timestep)
 
     def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
         check_timestep(next_timestep, self.steps + 1)
+        if self._adapts:
+            action = self._adapter.inner_action(action)
+            next_timestep = self._adapter.timestep(next_timestep)
+        if np.ndarray in (type(next_timestep[1]), type(next_timestep[2])) and self._has_scalars:
+            next_timestep = with_scalars(next_timestep)
         self._policy.observe(index, action, next_timestep)
         if self._buffer is not None:
             self._buffer.observe(index, action, next_timestep, self._policy.extras(index))
@@ -281,18 +299,19 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def save_checkpoint(self, directory: PathLike) -> None:
         """Writes the agent's state to a folder, for `make_agent(..., restore=directory)`."""
-        write_checkpoint(directory, {"agent": self.checkpoint_state()})
+        write_checkpoint(directory, {"agent": self.checkpoint_state(), "readings": self._readings})
 
     def evaluation_actor(self, seed: int = 0) -> PolicyActor:
         """An actor that neither explores nor changes this agent. Make a new one after learning."""
         self._warn_of_unsaved_state()
         policy = self._policy_for_evaluation().clone(np.random.default_rng(seed))
-        return PolicyActor(policy, self.steps)
+        return PolicyActor(policy, self.steps, self._adapter)
 
     def export_policy(self) -> dict[str, Any]:
         """What `save_policy` writes: the evaluation policy as a nest of arrays and plain values."""
         self._warn_of_unsaved_state()
-        return {**export_policy(self._policy_for_evaluation()), "steps": self.steps}
+        policy = export_policy(self._policy_for_evaluation())
+        return {**policy, "steps": self.steps, "adapter": self._adapter.save()}
 
     def save_policy(self, path: PathLike) -> None:
         """Writes `evaluation_actor` to a file for `load_policy`."""
@@ -427,13 +446,13 @@ def open_tables(
         raise UsageError(str(error).replace(str(file), name) if name else str(error)) from None
 
 
-def _single_precision(spec: EnvironmentSpec) -> EnvironmentSpec:
+def _single_precision(spec: EnvironmentSpec, scalar_rewards: bool) -> EnvironmentSpec:
     def narrowed(leaf: Any) -> Any:
         with np.errstate(over="ignore"):  # A bound beyond float32 becomes infinite.
             return leaf.replace(dtype=np.float32) if leaf.dtype == np.float64 else leaf
 
     def floats(leaf: Any) -> Any:
-        return Array(leaf.shape, np.float32, leaf.name)
+        return Array(() if scalar_rewards else leaf.shape, np.float32, leaf.name)
 
     return spec._replace(
         observations=tree.map_structure(narrowed, spec.observations),

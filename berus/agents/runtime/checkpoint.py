@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from berus.errors import UsageError
 from berus.files import Format, PathLike, drafts_of
+from berus.readings import version_1_readings
+from berus.specs import EnvironmentSpec
 from berus.state_files import read_state, write_state
 
 STATE = "state.npz"
@@ -39,7 +41,7 @@ class Checkpoint(NamedTuple):
     """What a checkpoint folder holds."""
 
     state: dict[str, Any]
-    """The agent's state under "agent", and that of a training run under "training"."""
+    """The agent's state under "agent", its "readings", and a training run's "training"."""
 
     @classmethod
     def read(cls, directory: PathLike) -> "Checkpoint":
@@ -53,6 +55,10 @@ class Checkpoint(NamedTuple):
     def agent(self) -> Any:
         """The state for the agent's `restore`. None if the agent could not be saved."""
         return self.state["agent"]
+
+    def readings(self, spec: EnvironmentSpec) -> Mapping[str, str]:
+        """How the weights read each field of an environment with that spec."""
+        return self.state["readings"] if "readings" in self.state else version_1_readings(spec)
 
     @property
     def steps(self) -> int:

@@ -1,25 +1,30 @@
 """The built-in agents, and which environments they take."""
 
+import math
 import pkgutil
 from typing import Any, NamedTuple
 
 import numpy as np
+import tree
 
 from berus.agents.definition import AgentDefinition
 from berus.errors import UsageError, unknown
 from berus.layout import is_nest
+from berus.masks import choice_counts, is_choice
 from berus.specs import EnvironmentSpec
 
 _ACTIONS = {
     "discrete": "one discrete action",
     "continuous": "bounded continuous actions",
     "multi-discrete": "several discrete actions",
-    "other": "nested or unbounded actions",
+    "unbounded": "unbounded continuous actions",
+    "nested": "nested actions",
+    "other": "other actions, such as text or integers with no bounds",
 }
-_MOST_CHOICES = 10_000
-"""An integer with a wider range than this is a quantity, not a choice."""
-_DISCRETE, _CONTINUOUS = ("discrete",), ("continuous",)
-_FLAT = ("discrete", "multi-discrete", "continuous")
+MOST_COMBINATIONS = 1_024
+"""An agent for one discrete action takes several, if they have at most this many combinations."""
+_DISCRETE, _CONTINUOUS = ("discrete",), ("continuous", "unbounded")
+_NUMERIC = ("discrete", "multi-discrete", "continuous", "unbounded", "nested")
 
 
 class BuiltIn(NamedTuple):
@@ -117,46 +122,48 @@ BUILT_IN = {
     "pwil_ddpg": BuiltIn("pwil:PWILOnDDPG", _CONTINUOUS, "pwil with ddpg in the place of sac."),
     "a2c": BuiltIn(
         "a2c:A2C",
-        _FLAT,
+        _NUMERIC,
         "Advantage actor-critic (Mnih et al. 2016), synchronous over one environment or many.",
     ),
     "actor_critic_rnn": BuiltIn(
         "actor_critic_rnn:ActorCriticRNN",
-        _FLAT,
+        _NUMERIC,
         "Advantage actor-critic with an LSTM, and the settings of bsuite's baseline.",
     ),
     "a3c": BuiltIn(
         "a3c:A3C",
-        _FLAT,
+        _NUMERIC,
         "Actor-critic workers that send gradients, and wait for no other (Mnih et al. 2016).",
     ),
     "impala": BuiltIn(
         "impala:IMPALA",
-        _FLAT,
+        _NUMERIC,
         "Recurrent actors queue their sequences for a V-trace learner (Espeholt et al. 2018).",
     ),
     "ppo": BuiltIn(
         "ppo:PPO",
-        _FLAT,
+        _NUMERIC,
         "Several passes over each rollout with a clipped objective (Schulman et al. 2017).",
     ),
     "icm": BuiltIn(
         "icm:ICM",
-        _FLAT,
+        _NUMERIC,
         "PPO that seeks outcomes that its forward model gets wrong (Pathak et al. 2017).",
     ),
     "rnd": BuiltIn(
-        "rnd:RND", _FLAT, "PPO that seeks observations that it has seldom seen (Burda et al. 2019)."
+        "rnd:RND",
+        _NUMERIC,
+        "PPO that seeks observations that it has seldom seen (Burda et al. 2019).",
     ),
     "unreal": BuiltIn(
         "unreal:UNREAL",
-        _DISCRETE,
+        _NUMERIC,
         "a2c with pixel control, reward prediction and value replay (Jaderberg et al. 2017).",
     ),
-    "randal": BuiltIn("randal:RANDAL", _DISCRETE, "rnd with UNREAL's three tasks (Hare 2019)."),
+    "randal": BuiltIn("randal:RANDAL", _NUMERIC, "rnd with UNREAL's three tasks (Hare 2019)."),
     "imagination": BuiltIn(
         "imagination:Imagination",
-        _FLAT,
+        _NUMERIC,
         "rnd with one more update after each real one, on rollouts that a learned model imagines.",
     ),
 }
@@ -169,19 +176,45 @@ def load_definition(name: str) -> type[AgentDefinition]:
 
 
 def action_kind(spec: Any) -> str:
-    if hasattr(spec, "num_values") and not is_nest(spec):
+    if is_nest(spec):
+        kinds = set(map(action_kind, tree.flatten(spec)))
+        return "nested" if kinds and "other" not in kinds else "other"
+    if hasattr(spec, "num_values"):
         return "discrete"
-    if hasattr(spec, "minimum") and not is_nest(spec) and spec.dtype.kind == "f":
-        bounded = np.isfinite(spec.minimum).all() and np.isfinite(spec.maximum).all()
-        return "continuous" if bounded else "other"
-    if hasattr(spec, "minimum") and not is_nest(spec):
-        choices = np.max(spec.maximum.astype(float) - spec.minimum.astype(float))
-        return "multi-discrete" if choices < _MOST_CHOICES else "other"
-    return "other"
+    if spec.dtype.kind != "f":
+        return "multi-discrete" if is_choice(spec) else "other"
+    bounds = getattr(spec, "minimum", np.inf), getattr(spec, "maximum", np.inf)
+    return "continuous" if all(np.isfinite(bound).all() for bound in bounds) else "unbounded"
+
+
+def combinations(spec: Any) -> int | None:
+    """The number of different actions, or None if they are not all discrete."""
+    leaves = tree.flatten(spec)
+    return math.prod(choice_counts(spec)) if leaves and all(map(is_choice, leaves)) else None
+
+
+def takes_as_it_is(kind: type[AgentDefinition] | BuiltIn, spec: Any) -> bool:
+    """Whether the agent works on this action spec itself."""
+    given = action_kind(spec)
+    return given in kind.action_kinds or (
+        given in ("unbounded", "nested") and "other" in kind.action_kinds
+    )
+
+
+def _takes(kind: type[AgentDefinition] | BuiltIn, spec: Any) -> bool:
+    is_few = (combinations(spec) or math.inf) <= MOST_COMBINATIONS
+    return takes_as_it_is(kind, spec) or (is_few and "discrete" in kind.action_kinds)
 
 
 def describe_actions(kind: type[AgentDefinition] | BuiltIn) -> str:
-    return " or ".join(_ACTIONS[actions] for actions in kind.action_kinds)
+    kinds = [*kind.action_kinds]
+    if "other" in kinds and len(kinds) > 3:
+        return "any actions"
+    if "continuous" in kinds and "unbounded" in kinds:
+        kinds = [
+            "continuous actions" if k == "continuous" else k for k in kinds if k != "unbounded"
+        ]
+    return " or ".join(_ACTIONS.get(actions, actions) for actions in kinds)
 
 
 def check_spec(kind: type[AgentDefinition], spec: EnvironmentSpec) -> None:
@@ -197,15 +230,18 @@ def check_built_in(name: str, spec: EnvironmentSpec) -> None:
 
 
 def _check(name: str, kind: type[AgentDefinition] | BuiltIn, spec: EnvironmentSpec) -> None:
-    given = action_kind(spec.actions)
-    if given not in kind.action_kinds:
-        able = [other for other, entry in BUILT_IN.items() if given in entry.action_kinds]
+    if not _takes(kind, spec.actions):
+        given = _ACTIONS[action_kind(spec.actions)]
+        if "discrete" in kind.action_kinds and combinations(spec.actions):
+            given += f", with over {MOST_COMBINATIONS:,} combinations"
+        able = [other for other, entry in BUILT_IN.items() if _takes(entry, spec.actions)]
         raise UsageError(
-            f"{name} needs {describe_actions(kind)}, but this environment has {_ACTIONS[given]}. "
+            f"{name} needs {describe_actions(kind)}, but this environment has {given}. "
             f"Agents that can take it: {', '.join(able)}."
         )
     if not kind.nested_rewards and any(
-        is_nest(outcome) or outcome.shape for outcome in (spec.rewards, spec.discounts)
+        is_nest(outcome) or outcome.shape not in ((), (1,))
+        for outcome in (spec.rewards, spec.discounts)
     ):
         able = [other for other, entry in BUILT_IN.items() if entry.nested_rewards]
         raise UsageError(

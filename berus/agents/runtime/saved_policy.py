@@ -10,13 +10,14 @@ import dm_env
 import numpy as np
 
 from berus.agents.policy import Policy
+from berus.agents.runtime.adapter import Adapter, with_scalars
 from berus.core import Actor
 from berus.errors import UsageError
 from berus.files import Format, PathLike
 from berus.finite import first_fault, is_finite, not_finite
-from berus.machine import silence_tensorflow
 from berus.state_files import read_state, write_state
 from berus.types import NestedArray
+from berus.wrappers.state import without_gym_moments
 
 LAST_POLICY = "policy.npz"
 BEST_POLICY = "best_policy.npz"
@@ -38,8 +39,8 @@ _KINDS = {
 class PolicyActor(Actor):
     """Acts without learning. Calling it is the same as `select_action`."""
 
-    def __init__(self, policy: Policy, steps: int) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, steps: int, adapter: Adapter | None = None) -> None:
+        self._policy, self._adapter = policy, adapter or Adapter(paths=())
         self.steps = steps
         """The environment steps that it was trained for."""
         self._taken = 0
@@ -49,52 +50,28 @@ class PolicyActor(Actor):
         self._taken += 1
         if not is_finite(observation) and (fault := first_fault("observation", observation)):
             raise not_finite(fault, f"before step {self._taken:,} of an episode")
-        return self._policy.act((observation,), self.steps)[0]
+        self._adapter.check(observation)
+        [action] = self._policy.act((self._adapter.observation(observation),), self.steps)
+        return self._adapter.outer_action(action)
 
     __call__ = select_action
 
     def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
         """Shows it the environment, for a policy that plans in copies. The loops call this."""
-        self._policy.attach(environments)
+        self._policy.attach(self._adapter.environments(environments))
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         self._taken = 0
         self._policy.reset(0)
 
     def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        self._policy.observe(0, action, next_timestep)
+        if type(next_timestep.reward) is np.ndarray:
+            next_timestep = with_scalars(next_timestep)
+        timestep = self._adapter.timestep(next_timestep)
+        self._policy.observe(0, self._adapter.inner_action(action), timestep)
 
     def update(self, wait: bool = False) -> None:
         pass
-
-
-def load_policy(
-    path: PathLike, *, seed: int = 0, agent: Any = None, policy_class: type[Policy] | None = None
-) -> PolicyActor:
-    """Loads a policy file or, from the folder of a training run, the best policy that it kept.
-
-    For a run with several agents, `agent` says whose policy to load.
-
-    A `Policy` class of your own must be defined already, or its module must be importable. If it
-    has been moved or renamed, pass it as `policy_class`.
-
-    The file holds a TensorFlow graph or names a module, and both are programs: load only files that
-    you trust.
-    """
-    silence_tensorflow()
-    file = find_policy(path)
-    saved = read_policy(file)
-    if saved["kind"] == "team":
-        members = members_of(saved)
-        if agent not in members:
-            raise UsageError(f"{file} has several policies. Give agent=, one of {list(members)}.")
-        saved = members[agent]["policy"]
-    if saved is None or saved["kind"] == "actor":
-        raise UsageError(
-            f"{file} holds the state of an actor from a factory, which runs only with that "
-            "factory's code. Use berus.evaluate."
-        )
-    return actor_from(saved, seed, policy_class)
 
 
 def members_of(team: Mapping[str, Any]) -> dict[Any, dict[str, Any]]:
@@ -123,9 +100,12 @@ def write_policy(path: PathLike, saved: Mapping[str, Any]) -> None:
 
 def read_policy(file: Path) -> Any:
     try:
-        return read_state(file, _FORMAT)
+        saved = read_state(file, _FORMAT)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    if "wrappers" in saved and "readings" not in saved:
+        saved["wrappers"] = without_gym_moments(saved["wrappers"])
+    return saved
 
 
 def export_policy(policy: Policy) -> dict[str, Any]:
@@ -147,7 +127,10 @@ def actor_from(
     """`prefer_module` decides between classes of one name from files of one name."""
     policy_class = policy_class or _import_class(_class_name(saved), prefer_module)
     state = copy.deepcopy(saved["state"]) if saved["kind"] == "custom" else saved
-    return PolicyActor(policy_class.load(state, np.random.default_rng(seed)), saved["steps"])
+    adapter = Adapter(**saved["adapter"]) if "adapter" in saved else None
+    return PolicyActor(
+        policy_class.load(state, np.random.default_rng(seed)), saved["steps"], adapter
+    )
 
 
 def needs_user_code(saved: Mapping[str, Any]) -> bool:

@@ -17,6 +17,7 @@ from berus.agents.runtime.numpy_check import check
 from berus.agents.runtime.numpy_graph import Program
 from berus.agents.runtime.numpy_ops import Rejected, Unsupported
 from berus.layout import ArraySpec, array_specs, spec_from_json, spec_to_json, unpacker
+from berus.networks.statistics import acting
 from berus.specs import BoundedArray
 from berus.types import NestedSpec
 
@@ -63,6 +64,7 @@ class Trace:
     """By the name of its placeholder, each variable and eager tensor that the function reads."""
 
     @classmethod
+    @acting()
     def of(cls, function: Callable[[Any, Noise], Any], input_spec: NestedSpec) -> "Trace":
         """Traces a function, without AutoGraph. A first, eager call creates any missing variables.
 

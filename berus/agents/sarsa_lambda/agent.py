@@ -17,7 +17,7 @@ import dm_env
 import numpy as np
 
 from berus.agents.definition import NumpyDefinition
-from berus.agents.policy import Policy, PolicyContext, random_argmax
+from berus.agents.policy import Policy, PolicyContext, legal_indices, random_argmax
 from berus.config import Count, Fraction, Positive
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
@@ -59,6 +59,7 @@ class SarsaLambda(NumpyDefinition):
 
     Config = SarsaLambdaConfig
     action_kinds = ("discrete",)
+    obeys_masks = True
 
     def __init__(self, spec: EnvironmentSpec, config: SarsaLambdaConfig) -> None:
         super().__init__(spec, config)
@@ -86,7 +87,7 @@ class LinearPolicy(Policy):
     rng: np.random.Generator
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
-        return [self.epsilon_greedy(self.coder(observation), 0) for observation in observations]
+        return [self.epsilon_greedy(x, self.coder(x), 0) for x in observations]
 
     def export(self) -> dict[str, Any]:
         return {"coder": self.coder._asdict(), "weights": self.weights, "dtype": self.dtype}
@@ -95,12 +96,13 @@ class LinearPolicy(Policy):
     def load(cls, saved: Mapping[str, Any], rng: np.random.Generator) -> "LinearPolicy":
         return cls(TileCoder(**saved["coder"]), saved["weights"], saved["dtype"], rng)
 
-    def epsilon_greedy(self, features: Any, epsilon: float) -> Any:
-        """An action for the observation whose active features have these indices."""
+    def epsilon_greedy(self, observation: NestedArray, features: Any, epsilon: float) -> Any:
+        """A legal action for the observation, whose active features have these indices."""
         q = self.weights[:, features].sum(1)
+        legal = legal_indices(observation, len(q))
         explore = epsilon and self.rng.random() < epsilon
-        index = self.rng.integers(len(q)) if explore else random_argmax(q, self.rng)
-        return np.dtype(self.dtype).type(index)
+        index = self.rng.integers(len(legal)) if explore else random_argmax(q[legal], self.rng)
+        return np.dtype(self.dtype).type(legal[index])
 
 
 @dataclasses.dataclass
@@ -167,4 +169,4 @@ class SarsaLambdaPolicy(LinearPolicy):
 
     def _choose_next_action(self, episode: _Episode, observation: NestedArray) -> None:
         episode.features = self.coder(observation)
-        episode.action = self.epsilon_greedy(episode.features, self.config.epsilon)
+        episode.action = self.epsilon_greedy(observation, episode.features, self.config.epsilon)

@@ -8,6 +8,7 @@ import numpy as np
 import tree
 
 from berus.errors import UsageError
+from berus.readings import reading_of
 from berus.types import NestedArray, NestedSpec
 
 __all__ = ["TileCoder"]
@@ -53,7 +54,7 @@ class TileCoder(NamedTuple):
             high: Likewise replaces its maximum.
         """
         leaves = tree.flatten(spec)
-        discrete = _per_dimension(leaves, lambda x: hasattr(x, "num_values") or x.dtype == bool)
+        discrete = _per_dimension(leaves, lambda x: reading_of(x).one_hot or x.dtype == bool)
         minimum = _per_dimension(leaves, lambda x: _spec_bound(x, "minimum"))
         maximum = _per_dimension(leaves, lambda x: _spec_bound(x, "maximum"))
         lowest = _checked_bounds("low", low, minimum)

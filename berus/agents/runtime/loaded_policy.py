@@ -1,0 +1,143 @@
+"""`load_policy`: a saved policy for use in a program of one's own."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dm_env
+
+from berus.agents.policy import Policy
+from berus.agents.runtime.saved_policy import (
+    PolicyActor,
+    actor_from,
+    find_policy,
+    members_of,
+    read_policy,
+)
+from berus.config import checked
+from berus.errors import UsageError
+from berus.files import PathLike
+from berus.layout import named_leaves, spec_from_json
+from berus.machine import silence_tensorflow
+from berus.masks import (
+    LEGAL_ACTIONS,
+    field_of,
+    flat_mask,
+    with_legal_actions,
+    without_legal_actions,
+)
+from berus.types import NestedArray
+from berus.wrappers.saved_normalizers import SavedNormalizers
+
+
+def load_policy(
+    path: PathLike,
+    *,
+    seed: int = 0,
+    agent: Any = None,
+    policy_class: type[Policy] | None = None,
+    normalize: bool | None = None,
+) -> "LoadedPolicy":
+    """Loads a policy file or, from the folder of a training run, the best policy that it kept.
+
+    The file holds a TensorFlow graph or names a module, and both are programs: load only files that
+    you trust.
+
+    Args:
+        path: The file or the folder.
+        seed: For a policy that acts at random.
+        agent: For a run with several agents, whose policy to load.
+        policy_class: A `Policy` class of your own must be defined already, or its module must be
+            importable. If it has been moved or renamed, pass it here.
+        normalize: For a run behind an observation normaliser: True if the policy will get raw
+            observations, and False if you apply the moments yourself. By default, the policy gives
+            them to the normaliser of the environment that it acts in.
+    """
+    silence_tensorflow()
+    file = find_policy(path)
+    saved = run = read_policy(file)
+    if saved["kind"] == "team":
+        members = members_of(saved)
+        if agent not in members:
+            raise UsageError(f"{file} has several policies. Give agent=, one of {list(members)}.")
+        saved, run = members[agent]["policy"], {}
+    if saved is None or saved["kind"] == "actor":
+        raise UsageError(
+            f"{file} holds the state of an actor from a factory, which runs only with that "
+            "factory's code. Use berus.evaluate."
+        )
+    normalize = checked("normalize", normalize, bool | None)
+    normalizers = SavedNormalizers(run.get("wrappers", ()), run.get("normalizers"), normalize)
+    actor = actor_from(saved, seed, policy_class)
+    return LoadedPolicy(actor, _paths(saved), run.get("action_mask", False), normalizers)
+
+
+class LoadedPolicy(PolicyActor):
+    """Takes observations as an environment gives them, and acts as it did when it was evaluated."""
+
+    def __init__(
+        self,
+        actor: PolicyActor,
+        paths: Sequence[str],
+        has_separate_mask: bool,
+        normalizers: SavedNormalizers,
+    ) -> None:
+        """`paths` are those of the observation in training, as far as they are known."""
+        super().__init__(actor._policy, actor.steps, actor._adapter)
+        self._paths, self._normalizers = paths, normalizers
+        self._takes_mask = any(LEGAL_ACTIONS in path for path in paths)
+        self._splits_mask = has_separate_mask or (bool(paths) and not self._takes_mask)
+
+    def select_action(self, observation: NestedArray, action_mask: Any = None) -> NestedArray:
+        """`action_mask` is for a mask that the observation lacks, such as `info["action_mask"]`."""
+        if action_mask is not None and not self._takes_mask:
+            raise UsageError(
+                "This policy takes no action_mask, as it had no separate one in training."
+            )
+        return super().select_action(self._as_in_training(observation, action_mask))
+
+    __call__ = select_action
+
+    def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
+        """Shows it the environment, to normalise as in training or to plan. The loops call this."""
+        for environment in environments:
+            self._normalizers.attach(environment)
+        super().attach_environments(environments)
+
+    def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
+        observation = self._as_in_training(next_timestep.observation, None, needs_mask=False)
+        super().observe(action, next_timestep._replace(observation=observation))
+
+    def _as_in_training(self, observation: Any, mask: Any, needs_mask: bool = True) -> NestedArray:
+        if isinstance(observation, Mapping):
+            observation = {
+                key: part
+                for key, part in observation.items()
+                if not isinstance(part, str) or f"observation[{key!r}]" in self._paths
+            }
+            if self._splits_mask and LEGAL_ACTIONS in observation:
+                mask = observation[LEGAL_ACTIONS] if mask is None else mask
+                observation = without_legal_actions(observation)
+        observation = self._normalizers(observation)
+        if not self._takes_mask or (
+            mask is None and field_of(observation, LEGAL_ACTIONS) is not None
+        ):
+            return observation
+        if mask is None and needs_mask:
+            raise UsageError(
+                "This policy needs the action mask. Call it as policy(observation, action_mask), "
+                "or make the environment with berus.environments.load."
+            )
+        size = sum(self._adapter.counts)
+        return with_legal_actions(observation, flat_mask(mask, size) if size else mask)
+
+
+def _paths(saved: Mapping[str, Any]) -> list[str]:
+    """A file from before there were adapters has the paths in one of two other places."""
+    if "adapter" in saved:
+        return list(saved["adapter"]["paths"])
+    if "trained_on" in saved:
+        return [path for path in saved["trained_on"] if path.startswith("observation")]
+    if "act" not in saved:
+        return []
+    observation = spec_from_json(saved["act"]["input_spec"])[0]
+    return [path for path, _ in named_leaves(observation, "observation")]

@@ -1,0 +1,142 @@
+"""Gives a loaded policy its observations as they were normalised when it was evaluated."""
+
+import urllib.parse
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from berus.errors import UsageError
+from berus.layout import named_leaves, unpacker
+from berus.types import NestedArray
+from berus.wrappers.adaptive import LATEST_NORMALIZED, ObservationNormalizer
+from berus.wrappers.base import layers
+from berus.wrappers.gym_normalizers import GymNormalizeObservation, gym_layers
+from berus.wrappers.normalize import NormalizeObservationWrapper
+from berus.wrappers.state import WrapperState, restore_into, saveable_wrappers, state_of
+
+_KINDS = NormalizeObservationWrapper.__name__, GymNormalizeObservation.__name__
+_DEFAULTS = {"clip": 10.0, "epsilon": 1e-8}
+"""Assumed for a policy file that does not have the wrapper's arguments."""
+
+
+def describe_normalizers(environment: Any) -> dict[str, Any]:
+    """What `SavedNormalizers` needs to know of a training environment, besides the moments."""
+    settings = [{"clip": own.clip, "epsilon": own.epsilon} for own in _normalizers(environment)]
+    return {"settings": settings, "layers": _layer_names(environment)}
+
+
+class SavedNormalizers:
+    """The observation normalisers of a training run.
+
+    Args:
+        states: What `save_wrappers` gave.
+        described: What `describe_normalizers` gave, if that was stored.
+        normalize: Whether observations come raw. With None, their environment decides.
+    """
+
+    def __init__(
+        self,
+        states: Sequence[WrapperState],
+        described: Mapping[str, Any] | None,
+        normalize: bool | None,
+    ) -> None:
+        self._states = [state for state in states if str(state["wrapper"]) in _KINDS]
+        self._settings = (described or {}).get("settings") or [_DEFAULTS] * len(self._states)
+        self._layers = set((described or {}).get("layers", ()))
+        self._is_automatic = normalize is None and bool(self._states)
+        self._is_raw = normalize if self._states else False
+
+    def attach(self, environment: Any) -> None:
+        """Gives the environment's normalisers the moments, or finds out that it has none."""
+        if not self._is_automatic:
+            return
+        if present := _normalizers(environment):
+            self._is_raw = False
+            self._adopt(present)
+        else:
+            # Any layer that training did not have may be one that applies the moments.
+            self._is_raw = True if set(_layer_names(environment)) <= self._layers else None
+
+    def __call__(self, observation: NestedArray) -> NestedArray:
+        if self._is_automatic and (source := _source_of(observation)) is not None:
+            present = _normalizers(source)
+            before = list(map(state_of, present))
+            if not self._adopt(present):
+                return observation
+            for state, settings in zip(before, self._settings, strict=True):
+                observation = _transform(observation, state, settings, undo=True)
+        elif not self._is_raw:
+            if self._is_raw is None:
+                self._is_raw = False
+                warnings.warn(
+                    "This policy was trained behind an observation normaliser, and takes these "
+                    "observations to be normalised already. If they are, pass normalize=False to "
+                    "load_policy. If they are raw, pass normalize=True.",
+                    stacklevel=3,
+                )
+            return observation
+        for state, settings in zip(self._states[::-1], self._settings[::-1], strict=True):
+            observation = _transform(observation, state, settings)
+        return observation
+
+    def _adopt(self, present: Sequence[Any]) -> bool:
+        """Returns whether it changed their moments."""
+        if any(normalizer.has_users_moments for normalizer in present):
+            return False
+        is_current = len(present) == len(self._states) and all(
+            key in saved and np.array_equal(value, saved[key])
+            for normalizer, saved in zip(present, self._states, strict=True)
+            for key, value in state_of(normalizer).items()
+        )
+        if not is_current:
+            restore_into(present, self._states, evaluation=True)
+        return not is_current
+
+
+def _normalizers(environment: Any) -> list[Any]:
+    return [own for own in saveable_wrappers(environment) if isinstance(own, ObservationNormalizer)]
+
+
+def _layer_names(environment: Any) -> list[str]:
+    *wrappers, innermost = layers(environment)
+    everything = [*wrappers, *gym_layers(innermost)]
+    modules = "berus.wrappers.", "gymnasium.wrappers.common"  # None of these can normalise unseen.
+    return [type(x).__name__ for x in everything if not type(x).__module__.startswith(modules)]
+
+
+def _source_of(observation: NestedArray) -> Any:
+    """The normalising environment whose latest observation this is, if there is one."""
+    ours = {id(leaf) for leaf in tree.flatten(observation) if isinstance(leaf, np.ndarray)}
+    for environment, latest in list(LATEST_NORMALIZED.items()):
+        if ours & set(map(id, tree.flatten(latest))):
+            return environment
+    return None
+
+
+def _moments(state: WrapperState) -> Iterator[tuple[str, Any, Any]]:
+    for key, mean in state.items():
+        if key.endswith(".mean"):
+            stem = key.removesuffix(".mean")
+            path = urllib.parse.unquote(stem.partition(".")[2]) or "observation"
+            yield path, mean, state[f"{stem}.variance"]
+
+
+def _transform(
+    observation: NestedArray, state: WrapperState, settings: Mapping[str, float], undo: bool = False
+) -> NestedArray:
+    leaves = dict(named_leaves(observation, "observation"))
+    for path, mean, variance in _moments(state):
+        if path not in leaves or np.shape(leaves[path]) != mean.shape:
+            raise UsageError(
+                f"The policy's normaliser needs {path}, with shape {mean.shape}. If training had "
+                "further wrappers around it, use an environment that is wrapped in the same way."
+            )
+        value, deviation = np.asarray(leaves[path]), np.sqrt(variance + settings["epsilon"])
+        if undo:
+            leaves[path] = value * deviation + mean
+        else:
+            leaves[path] = np.clip((value - mean) / deviation, -settings["clip"], settings["clip"])
+    return unpacker(observation)(list(leaves.values()))

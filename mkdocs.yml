@@ -29,6 +29,7 @@ nav:
       - agents-policy.md
   - Components:
       - environments.md
+      - own-environments.md
       - wrappers.md
       - loops.md
       - adders.md

@@ -79,6 +79,7 @@ class ActorCritic(AgentDefinition):
         "unbounded",
         "nested",
     )
+    obeys_masks = True
     config: Any
 
     def __init__(self, spec: EnvironmentSpec, config: ActorCriticConfig) -> None:

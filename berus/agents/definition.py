@@ -81,7 +81,7 @@ class AgentDefinition:
     """What it takes: a `DiscreteArray`, a bounded array of integers or of floats, or any other.
     "unbounded" floats and "nested" arrays of all these are others that can be named alone.
     With "discrete" alone, it gets a few discrete actions as one choice among their combinations."""
-    obeys_masks: ClassVar[bool] = True
+    obeys_masks: ClassVar[bool] = False
     """Whether it keeps to `legal_actions`. Only then is a mask put into that field for it."""
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
@@ -155,7 +155,6 @@ class NumpyDefinition(AgentDefinition):
     """
 
     uses_tensorflow = False
-    obeys_masks = False
     supports_teams = False
 
     def make_policy(self, context: PolicyContext) -> Policy:

@@ -84,6 +84,7 @@ class DQN(AgentDefinition):
 
     Config = DQNConfig
     action_kinds = ("discrete",)
+    obeys_masks = True
 
     def __init__(self, spec: EnvironmentSpec, config: DQNConfig) -> None:
         super().__init__(spec, config)

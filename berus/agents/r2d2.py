@@ -160,6 +160,7 @@ class R2D2(AgentDefinition):
 
     Config = R2D2Config
     action_kinds = ("discrete",)
+    obeys_masks = True
 
     def __init__(self, spec: EnvironmentSpec, config: R2D2Config) -> None:
         super().__init__(spec, config)

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+import berus
 from berus import UsageError
 from berus.environments import load_bsuite, mnist
 

@@ -129,6 +129,7 @@ class Generalist(AgentDefinition):
 
     Config = GeneralistConfig
     action_kinds = ("discrete",)
+    obeys_masks = True
     config: GeneralistConfig
 
     def __init__(self, spec: EnvironmentSpec, config: GeneralistConfig) -> None:

@@ -70,6 +70,7 @@ class MCTS(AgentDefinition):
 
     Config = MCTSConfig
     action_kinds = ("discrete",)
+    obeys_masks = True
     config: MCTSConfig
     supports_teams = False
 

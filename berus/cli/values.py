@@ -1,7 +1,7 @@
 """Reads the values of options that name several things at once."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from berus.config import parse_value
@@ -13,21 +13,12 @@ def settings(words: Iterable[str]) -> dict[str, Any]:
     return {key: parse_value(text) for key, text in _pairs("--set", "KEY=VALUE", words).items()}
 
 
-def readings(words: Sequence[str]) -> dict[str, str]:
-    """`FIELD=READING` words."""
-    pairs = [word.rpartition("=") for word in words]
-    for word, (field, _, reading) in zip(words, pairs, strict=True):
-        if not field or not reading:
-            raise UsageError(f"--read takes FIELD=READING, as in camera=CHW, not {word!r}.")
-    return {field: reading for field, _, reading in pairs}
+def readings(words: Iterable[str]) -> dict[str, str]:
+    return _names("--read takes FIELD=READING, as in camera=CHW", words)
 
 
-def players(words: Sequence[str]) -> dict[str, str]:
-    pairs = [word.partition("=") for word in words]
-    for word, (name, _, player) in zip(words, pairs, strict=True):
-        if not name or not player:
-            raise UsageError(f"--player takes ID=AGENT, as in player_2=random, not {word!r}.")
-    return {name: player for name, _, player in pairs}
+def players(words: Iterable[str]) -> dict[str, str]:
+    return _names("--player takes ID=AGENT, as in player_2=random", words)
 
 
 def grid(words: Iterable[str]) -> dict[str, list[Any]]:
@@ -46,6 +37,15 @@ def seeds(text: str) -> Iterator[int]:
         if not span:
             raise UsageError(f"--seeds is {text!r}, but it must look like 0-4 or 1,5,9.")
         yield from span
+
+
+def _names(usage: str, words: Iterable[str]) -> dict[str, str]:
+    """`KEY=NAME` words, whose keys stay as they are spelt."""
+    pairs = {word: word.partition("=")[::2] for word in words}
+    for word, pair in pairs.items():
+        if not all(pair):
+            raise UsageError(f"{usage}, not {word!r}.")
+    return dict(pairs.values())
 
 
 def _pairs(option: str, form: str, words: Iterable[str]) -> dict[str, str]:

@@ -89,7 +89,13 @@ def _leaf_problems(spec: specs.Array, value: Any, path: str) -> Iterator[Problem
         yield Problem(path, "finite", f"{_first(array, wrong)}; expected finite numbers.")
     if isinstance(spec, specs.BoundedArray) and array.shape == spec.shape:
         low, high = _bounds(spec)
-        if (wrong := (array < low) | (array > high)).any():
+        # Arithmetic that should land on a bound may round to just beyond it.
+        least, most = low, high
+        if spec.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                slack = 2 * np.finfo(spec.dtype).eps
+                least, most = low - slack * np.abs(low), high + slack * np.abs(high)
+        if (wrong := (array < least) | (array > most)).any():
             span = f"[{low[wrong][0]!s}, {high[wrong][0]!s}]"
             yield Problem(path, "bounds", f"{_first(array, wrong)}, outside its spec's {span}.")
 

@@ -30,7 +30,9 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
         spec = gymnasium.registry[name]
         environment = gymnasium.make(spec, disable_env_checker=True, **_keywords(spec, options))
     except (gymnasium.error.Error, ImportError) as error:
-        raise UsageError(f"Cannot load gym:{task}: {error}") from None
+        newest = "".join(_versions_of(name)[-1:])
+        advice = f" Its newest version is gym:{newest}." if newest not in ("", name) else ""
+        raise UsageError(f"Cannot load gym:{task}: {error}{advice}") from None
     return GymWrapper(environment, seed)
 
 

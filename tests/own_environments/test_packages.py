@@ -1,11 +1,13 @@
 """Environments from other packages."""
 
+import importlib.util
 import sys
 import textwrap
 
 import gymnasium
 import numpy as np
 import pytest
+from gym_worlds import OneStep
 
 import berus
 from berus import environments
@@ -64,8 +66,6 @@ def test_a_broken_package_and_a_missing_one_are_named(install):
     [("minigrid", "MiniGrid-DoorKey-5x5-v0"), ("popgym", "popgym-RepeatPreviousEasy-v0")],
 )
 def test_real_packages(package, name, train):
-    import importlib.util
-
     if importlib.util.find_spec(package) is None:
         pytest.skip(f"{package} is not installed.")
     assert not environments.check(f"gym:{name}", steps=300).faults
@@ -129,3 +129,15 @@ def test_rewards_that_show_only_in_last(only_last):
         game.reset()
         rewards = [game.step({"a": 0, "b": 0}).reward for _ in range(4)]
         assert [sum(own[agent] for own in rewards) for agent in "ab"] == [22, 22]
+
+
+def test_an_id_that_has_moved_names_its_successor():
+    with pytest.raises(berus.UsageError, match="Its newest version is gym:Hopper-v5"):
+        environments.load("gym:Hopper-v3")
+
+
+@pytest.mark.parametrize(("value", "faults"), [(np.nextafter(1, 2), 0), (1 + 1e-12, 1)])
+def test_check_allows_for_rounding_at_a_bound(value, faults):
+    space = gymnasium.spaces.Box(0, 1, (1,), np.float64)
+    result = environments.check(lambda seed: OneStep(space, lambda _: np.array([value])), steps=2)
+    assert len(result.faults) == faults

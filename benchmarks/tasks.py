@@ -41,3 +41,12 @@ def door_key(seed: int) -> dm_env.Environment:
     from minigrid.wrappers import ImgObsWrapper
 
     return wrappers.GymWrapper(ImgObsWrapper(gymnasium.make("MiniGrid-DoorKey-5x5-v0")), seed=seed)
+
+
+def empty_room(seed: int, dtype: str = "uint8", high: float = 255) -> gymnasium.Env[Any, Any]:
+    """MiniGrid's view, with the same values under another dtype or declared range."""
+    from minigrid.wrappers import ImgObsWrapper
+
+    view = ImgObsWrapper(gymnasium.make("MiniGrid-Empty-5x5-v0"))
+    space = gymnasium.spaces.Box(0, high, view.observation_space.shape, np.dtype(dtype))
+    return gymnasium.wrappers.TransformObservation(view, lambda x: x.astype(dtype), space)

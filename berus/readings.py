@@ -36,7 +36,7 @@ _SMALLEST_FLOAT_GREY = 51
 _KERNEL = 3
 _MEANINGS = {
     "numbers": "flattened",
-    "scaled": "flattened, and scaled by the values seen",
+    "scaled": "flattened, and scaled down if it holds whole numbers",
     "one_hot": "each entry one-hot",
     "mask": "obeyed, and flattened",
     "text": "left out",
@@ -68,7 +68,9 @@ def reading_of(leaf: Any) -> Reading:
         return Reading(one_hot=True)
     is_image, is_number = bool(_LAYOUT.fullmatch(name)), kind != "b"
     scale = "seen" if is_number and (is_image or name == "scaled") else "none"
-    return Reading(False, name if is_image else None, scale, is_number and not is_image)
+    # The channels of a float image are often quantities, each with an offset of its own.
+    standardize = kind == "f" or (is_number and not is_image)
+    return Reading(False, name if is_image else None, scale, standardize)
 
 
 def read_as(leaf: Array, name: str) -> Array:
@@ -96,8 +98,7 @@ def name_of(leaf: Any) -> str:
             return "HW"
     elif len(shape) > 2 and (layout := _layout(shape)):
         return layout
-    is_scaled = dtype == np.uint8 or (len(shape) > 2 and dtype.kind != "b")
-    return "scaled" if is_scaled else "numbers"
+    return "scaled" if _may_need_scaling(leaf) else "numbers"
 
 
 def spans_bytes(leaf: Any) -> bool:
@@ -121,8 +122,8 @@ def is_unbounded(leaf: Any) -> bool:
 def readings_of(spec: EnvironmentSpec) -> dict[str, str]:
     """The name of the reading of each observation field and each continuous action, by path."""
     names = {path: name_of(leaf) for path, leaf in named_leaves(spec.observations, "observation")}
-    if obeys_action_mask(spec):
-        prefixes = f"observation[{ACTION_MASK!r}]", f"observation.{ACTION_MASK}"
+    if mask := _unmarked_mask(spec):
+        prefixes = f"observation[{mask!r}]", f"observation.{mask}"
         names |= {path: "mask" for path in names if path.startswith(prefixes)}
     for path, leaf in named_leaves(spec.actions, "action"):
         if leaf.dtype.kind == "f":
@@ -132,11 +133,7 @@ def readings_of(spec: EnvironmentSpec) -> dict[str, str]:
 
 def obeys_action_mask(spec: EnvironmentSpec) -> bool:
     """Whether the observation has an `action_mask` that is not to be read as something else."""
-    if mask_name(spec.observations, spec.actions) != ACTION_MASK:
-        return False
-    leaves = tree.flatten(field_of(spec.observations, ACTION_MASK))
-    # Gymnasium marks every MultiDiscrete as one-hot, which a mask may well be.
-    return all(getattr(leaf, "read_as", "one_hot") == "one_hot" for leaf in leaves)
+    return _unmarked_mask(spec) == ACTION_MASK
 
 
 def version_1_readings(spec: EnvironmentSpec) -> dict[str, str]:
@@ -202,6 +199,25 @@ def describe(name: str, leaf: Any) -> str:
     height, width = leaf.shape[name.index("H")], leaf.shape[name.index("W")]
     channels = int(np.prod(leaf.shape)) // (height * width)
     return f"{name}: convolved as {height} x {width} with {channels} channel{'s' * (channels > 1)}"
+
+
+def _unmarked_mask(spec: EnvironmentSpec) -> str | None:
+    if (name := mask_name(spec.observations, spec.actions)) is None:
+        return None
+    # Every MultiDiscrete is marked as one-hot, and a mask may well be one.
+    leaves = tree.flatten(field_of(spec.observations, name))
+    return name if all(getattr(x, "read_as", "one_hot") == "one_hot" for x in leaves) else None
+
+
+def _may_need_scaling(leaf: Any) -> bool:
+    """Scaling changes only whole numbers beyond 1. Looking for them would slow every other task."""
+    kind = np.dtype(leaf.dtype).kind
+    if kind == "b" or not np.prod(leaf.shape):
+        return False
+    low, high = np.min(getattr(leaf, "minimum", -np.inf)), np.max(getattr(leaf, "maximum", np.inf))
+    if low >= -1 and high <= 1:
+        return False
+    return kind != "f" or len(leaf.shape) > 2 or bool(low >= 0)
 
 
 def _layout(shape: tuple[int, ...]) -> str | None:

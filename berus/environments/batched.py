@@ -184,7 +184,6 @@ class _Member:
         self.has_ended = False
         if batch.has_mask_method:
             self.action_masks = self._action_masks
-        self._normalizers: list[GymNormalizer] | None = None
 
     def reset(self, seed: int | None = None) -> Any:
         if self.first is None:
@@ -205,10 +204,8 @@ class _Member:
         if hasattr(batch.inner, "envs"):
             yield from gym_normalizers(batch.inner.envs[self._index])
             return
-        if self._normalizers is None:
-            remote = _Remote(batch.inner, self._index)
-            self._normalizers = [k(remote) for k in KINDS if batch.members_have(k.ATTRIBUTE)]
-        yield from self._normalizers
+        remote = _Remote(batch.inner, self._index)
+        yield from (kind(remote) for kind in KINDS if batch.members_have(kind.ATTRIBUTE))
 
     def _action_masks(self) -> Any:
         """None for a final observation if the environment has gone on to its next episode."""

@@ -143,7 +143,7 @@ class _Checker:
 
     def _inspect_layers(self, environment: dm_env.Environment) -> None:
         assert self._player is not None
-        for problem in self._player.unused_field():
+        for problem in self._player.unused_masks():
             self._record(self.result.warnings, problem)
         if any(
             isinstance(x, PettingZooWrapper) and x.pays_through_last for x in layers(environment)

@@ -21,6 +21,7 @@ from berus.masks import (
 )
 from berus.specs import EnvironmentSpec, has_several_agents
 from berus.types import NestedArray
+from berus.wrappers.gym import GymWrapper, note_on_remapping
 from berus.wrappers.legal_actions import mask_reader
 
 _FIELD = "the action mask"
@@ -40,6 +41,7 @@ class LegalPlay:
         self._is_team = has_several_agents(spec)
         self._name = mask_name(spec.observations, spec.actions)
         self._mask: Any = None
+        self._remapper: str | None = None
         self._first_had_mask = True
         self.source = self._name and f"the field {self._name}"
         self.is_separate = False
@@ -63,7 +65,13 @@ class LegalPlay:
             return {agent: mask for agent, mask in masks.items() if mask is not None}
         if self._name:
             return field_of(timestep.observation, self._name)
-        return None if (reader := mask_reader(environment)) is None else reader()
+        if (reader := mask_reader(environment)) is None:
+            return None
+        mask, owner = reader(), getattr(reader, "__self__", None)
+        if mask is not None and isinstance(owner, GymWrapper) and owner.mask.remapper:
+            self._remapper = owner.mask.remapper
+            return None
+        return mask
 
     def take(self, mask: Any, timestep: dm_env.TimeStep) -> Iterator[Problem]:
         """Takes what `read` gave. A problem's rule is "fault" or a warning's own."""
@@ -89,8 +97,10 @@ class LegalPlay:
             text = "allows no choice although the episode goes on, so agents take all to be legal."
             yield Problem(_FIELD, "empty", text)
 
-    def unused_field(self) -> Iterator[Problem]:
-        """A field that is named as a mask, but is not obeyed."""
+    def unused_masks(self) -> Iterator[Problem]:
+        """What looks like a mask, but is not obeyed."""
+        if self._remapper:
+            yield Problem(_FIELD, "unused", note_on_remapping(self._remapper))
         field = field_of(self._spec.observations, ACTION_MASK)
         if field is not None and self._counts and not self._name and not self.is_separate:
             shapes = ", ".join(str(leaf.shape) for leaf in tree.flatten(field))

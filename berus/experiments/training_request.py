@@ -28,7 +28,8 @@ from berus.experiments.run_folder import CHECKPOINT, stored_record
 from berus.experiments.runner import ExperimentConfig, Runner, local_runner
 from berus.experiments.training_loop import TrainingLoop
 from berus.loops import EnvLoopObserver
-from berus.readings import checked_readings, with_readings
+from berus.masks import LEGAL_ACTIONS
+from berus.readings import LEFT_OUT, checked_readings, obeys_action_mask, with_readings
 from berus.replay import check_backend
 from berus.run_record import RunRecord
 from berus.specs import EnvironmentSpec, make_environment_spec
@@ -152,8 +153,8 @@ class TrainingRequest:
                 loop.resume(checkpoint)
             if plan.note:
                 display.say(plan.note)
-            if self.facts.has_separate_mask and not record.action_mask and checkpoint is None:
-                self._explain_missing_mask(display)
+            if checkpoint is None and (note := self._note_on_mask(record, spec)):
+                display.say(note)
             yield loop
 
     @functools.cached_property
@@ -166,19 +167,16 @@ class TrainingRequest:
     def _environment_settings(self, stored: RunRecord | None) -> dict[str, Any]:
         """The settings that follow from the environment, where the user named none."""
         envs, action_mask = self.settings["envs"], self.settings["action_mask"]
-        if action_mask is None:
-            first = stored or (
-                self.init_from and stored_record(Path(self.init_from).expanduser(), "training")
-            )
-            action_mask = first.action_mask if first else self._takes_mask()
-        read = (
-            None
-            if self.read is None
-            else checked_readings(self.facts.masked_spec(action_mask), self.read)
-        )
         if stored is None:
             envs = envs or self.facts.batch_size
-        return {"envs": envs, "action_mask": action_mask, "readings": read}
+        if action_mask is None:
+            origin = stored
+            if origin is None and self.init_from is not None:
+                origin = stored_record(Path(self.init_from).expanduser(), "training")
+            action_mask = self._takes_mask() if origin is None else origin.action_mask
+        spec = self.facts.masked_spec(action_mask)
+        readings = None if self.read is None else checked_readings(spec, self.read)
+        return {"envs": envs, "action_mask": action_mask, "readings": readings}
 
     def _takes_mask(self) -> bool:
         """An agent that was not written for masks keeps the observation that it was written for."""
@@ -189,25 +187,34 @@ class TrainingRequest:
                 kind = type(actor.definition) if isinstance(actor, DefinedAgent) else None
         return kind is not None and kind.obeys_masks
 
-    def _explain_missing_mask(self, display: TrainingProgress) -> None:
-        if self.settings["action_mask"] is None:
-            why = (
-                "the run that it starts from had none"
-                if self.init_from
-                else "it may not expect one"
+    def _note_on_mask(self, record: RunRecord, spec: EnvironmentSpec) -> str | None:
+        """For a new run that goes without the environment's mask, though nobody asked for that."""
+        is_separate = self.facts.has_separate_mask and self.settings["action_mask"] is None
+        is_field = obeys_action_mask(self.facts.spec) and not record.readings
+        if (is_separate and not record.action_mask) or (is_field and not obeys_action_mask(spec)):
+            if self.init_from:
+                return f"The action mask is not obeyed, as {self.init_from} did not obey it."
+            return (
+                f"{self.agent.name} does not get the environment's action mask, as it may not "
+                "expect one. With --action-mask, it is in the observation as legal_actions."
             )
-            display.say(
-                f"{self.agent.name} does not get the environment's action mask, as {why}. With "
-                "--action-mask, it is in the observation as legal_actions."
-            )
+        return None
 
     def _spec(self, record: RunRecord, checkpoint: Checkpoint | None) -> EnvironmentSpec:
         """The agent's spec. Stored weights keep the readings that they were trained with."""
         spec = self.facts.masked_spec(record.action_mask)
         if checkpoint is not None:
             return with_readings(spec, checkpoint.readings(spec))
-        start = self.initial_checkpoint
-        return with_readings(spec, {**(start.readings(spec) if start else {}), **record.readings})
+        if self.initial_checkpoint is None:
+            return with_readings(spec, record.readings)
+        readings = self.initial_checkpoint.readings(spec)
+        mask = readings.get(f"observation[{LEGAL_ACTIONS!r}]", LEFT_OUT)
+        if record.action_mask and mask == LEFT_OUT:
+            raise UsageError(
+                f"The weights of {self.init_from} were trained without an action mask, and cannot "
+                "read one. Pass --no-action-mask, or leave out --init-from."
+            )
+        return with_readings(spec, {**readings, **record.readings})
 
     def _policy_mapping(
         self, stored: Mapping[str, str], shared_weights: bool

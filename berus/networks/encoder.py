@@ -42,16 +42,15 @@ class ObservationEncoder(snt.Module):
                     "Wrap the environment to encode it or to leave it out."
                 )
         self._convolutions = [_convolutions(leaf) for leaf in self._specs]
-        self._scales = [SeenScale() if reading_of(x).scale == "seen" else None for x in self._specs]
+        self._scales = [_scale(leaf) for leaf in self._specs]
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
         features, leaves = [], map(tf.convert_to_tensor, tf.nest.flatten(observation))
         for leaf, spec, layers, scale in zip(
             leaves, self._specs, self._convolutions, self._scales, strict=True
         ):
-            is_bytes = reading_of(spec).scale == "bytes"
-            x = _as_floats(leaf, spec, is_bytes) if scale is None else scale(leaf)
-            x = channels_last(x, spec)
+            x, is_bytes = channels_last(leaf, spec), reading_of(spec).scale == "bytes"
+            x = _as_floats(x, spec, is_bytes) if scale is None else scale(x)
             for layer in layers:
                 x = tf.nn.relu(layer(x))
             features.append(tf.reshape(x, [-1, math.prod(x.shape[1:])]))
@@ -143,6 +142,17 @@ def _one_hot_entries(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
     entries = tf.reshape(tf.cast(leaf, tf.int64), [-1, *leading[1:], len(counts)])
     repeated = tf.gather(entries, np.repeat(np.arange(len(counts)), counts), axis=len(leading))
     return tf.cast(repeated == choices, tf.float32)
+
+
+def _scale(spec: Any) -> SeenScale | None:
+    _, layout, scale, _ = reading_of(spec)
+    if scale != "seen":
+        return None
+    if layout is None:
+        return SeenScale()
+    return SeenScale(
+        math.prod(n for n, axis in zip(spec.shape, layout, strict=True) if axis == "C")
+    )
 
 
 def _convolutions(spec: Any) -> list[snt.Module]:

@@ -10,6 +10,7 @@ import sonnet as snt
 import tensorflow as tf
 
 _PER_ENVIRONMENT = "per_environment"
+_LARGEST = "largest_seen"
 _IS_ACTING = contextvars.ContextVar("is_acting", default=False)
 _BYTE = 255.0
 
@@ -68,39 +69,58 @@ class RunningMoments(snt.Module):
 
 
 class SeenScale(snt.Module):
-    """Scales a batch of images or grids by the values seen so far, whatever their dtype and bounds.
+    """Scales a batch of arrays by the values seen so far, whatever their dtype and bounds.
 
     With m the largest magnitude, values are left alone if m is at most 1. Whole numbers are divided
     by `1 + (m - 1) * sqrt(size)`, which keeps the length of the whole array near 1 or below, but
     by no more than 255 or m. So pixels are divided by 255, and a grid of small codes by enough for
-    Q-learning to stay stable. Fractions are divided by m, unless some were negative, which shows
-    that they are centred already.
+    Q-learning to stay stable. Fractions are left alone, except that those of an image are divided
+    by m if none was negative.
 
     Like batch normalisation, it updates its statistics as it goes, except within `acting`.
+
+    Args:
+        channels: For images, [B, height, width, channels]. Each channel has a scale of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int | None = None) -> None:
         super().__init__()
-        self.largest = tf.Variable(tf.zeros(3), trainable=False, name="largest")
+        self._channels = channels
+        self.largest = tf.Variable(tf.zeros([3, channels or 1]), trainable=False, name=_LARGEST)
         """The largest value, negated value and fractional part."""
 
     def __call__(self, batch: tf.Tensor) -> tf.Tensor:
         x = tf.cast(batch, tf.float32)
-        size = math.prod(x.shape[1:])
-        rows = tf.stop_gradient(tf.reshape(x, [-1, size]))
-        top = tf.reduce_max(rows, axis=1)
-        bottom = tf.zeros_like(top) if batch.dtype.is_unsigned else -tf.reduce_min(rows, axis=1)
-        fraction = tf.zeros_like(top)
-        if batch.dtype.is_floating:
-            fraction = tf.reduce_max(rows - tf.floor(rows), axis=1)
-        own = tf.stack([top, bottom, fraction], axis=1)  # [B, 3]
+        values, size = tf.stop_gradient(x), math.prod(x.shape[1:])
+        top = self._max(values)
+        bottom = tf.zeros_like(top) if batch.dtype.is_unsigned else self._max(-values)
+        is_float = batch.dtype.is_floating
+        fraction = self._max(values - tf.floor(values)) if is_float else tf.zeros_like(top)
+        own = tf.stack([top, bottom, fraction], axis=1)  # [B, 3, channels]
         if not _IS_ACTING.get():
             self.largest.assign(tf.maximum(self.largest, tf.reduce_max(own, axis=0)))
         top, bottom, fraction = tf.unstack(tf.maximum(own, self.largest), axis=1)
         most = tf.maximum(tf.maximum(top, bottom), 1.0)
-        whole = tf.minimum(1 + (most - 1) * math.sqrt(size), tf.maximum(most, _BYTE))
-        divisor = tf.where(fraction > 0, tf.where(bottom > 0, 1.0, most), whole)
-        return x / tf.reshape(divisor, [-1] + [1] * (x.shape.rank - 1))
+        divisor = tf.minimum(1 + (most - 1) * math.sqrt(size), tf.maximum(most, _BYTE))
+        if is_float:
+            of_fractions = tf.where(bottom > 0, 1.0, most) if self._channels else 1.0
+            divisor = tf.where(fraction > 0, of_fractions, divisor)
+        if not self._channels:
+            return x / tf.reshape(divisor, [-1] + [1] * (x.shape.rank - 1))
+        # NumPy and XLA are both slow over a short last axis, so whole rows of pixels are divided.
+        rows = tf.reshape(x, [-1, x.shape[1], x.shape[2] * self._channels])
+        return tf.reshape(rows / tf.tile(divisor, [1, x.shape[2]])[:, None], [-1, *x.shape[1:]])
+
+    @staticmethod
+    def owns(variable: Any) -> bool:
+        """Whether `variable` is the `largest` of such a module."""
+        return bool(variable.name.endswith(f"/{_LARGEST}:0"))
+
+    def _max(self, values: tf.Tensor) -> tf.Tensor:
+        """[B, channels]"""
+        if self._channels:
+            return tf.reduce_max(tf.reduce_max(values, axis=1), axis=1)
+        return tf.reduce_max(tf.reshape(values, [-1, math.prod(values.shape[1:])]), 1, True)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import dm_env
@@ -12,11 +12,10 @@ import numpy as np
 
 from berus.errors import Mismatch, UsageError
 from berus.layout import Layout, sketch
-from berus.masks import ACTION_MASK, choice_counts
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers.adaptive import LATEST_NORMALIZED, ObservationNormalizer
 from berus.wrappers.base import EnvironmentWrapper
-from berus.wrappers.gym_normalizers import gym_layers, gym_normalizers
+from berus.wrappers.gym_normalizers import GymNormalizeReward, gym_normalizers
 
 _REWARD = Layout.of_value(0.0)
 _IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
@@ -56,10 +55,11 @@ class GymWrapper(EnvironmentWrapper):
 
     Attributes:
         left_out: The paths of the observation's text fields, which it leaves out.
+        normalizers: Stand for Gymnasium's normalisers in checkpoints and evaluations.
     """
 
     def __init__(self, environment: Any, seed: int | None = None) -> None:
-        from berus.wrappers import gym_spaces
+        from berus.wrappers import gym_masks, gym_spaces
 
         for name in ("observation_space", "action_space"):
             if not hasattr(environment, name):
@@ -81,11 +81,12 @@ class GymWrapper(EnvironmentWrapper):
         self.unconverted_observation: Any = None
         """The latest observation before its conversion, which `berus check` looks at."""
         self._in_episode = False
-        owners = (x for x in gym_layers(environment) if callable(getattr(x, "action_masks", None)))
-        self._mask_owner = next(owners, None)
-        self._normalizes = any(
-            isinstance(own, ObservationNormalizer) for own in gym_normalizers(environment)
-        )
+        self.mask = gym_masks.GymMask(environment)
+        self.normalizers = list(gym_normalizers(environment))
+        self._normalizes = any(isinstance(own, ObservationNormalizer) for own in self.normalizers)
+        self._reward_normalizers = [
+            x for x in self.normalizers if isinstance(x, GymNormalizeReward)
+        ]
 
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
@@ -101,6 +102,8 @@ class GymWrapper(EnvironmentWrapper):
             "step", result, "observation", "reward", "terminated", "truncated", "info"
         )
         self._in_episode = not (terminated or truncated)
+        for normalizer in self._reward_normalizers:
+            reward = normalizer.reward_to_report(reward)
         observation = self._converted(observation)
         return dm_env.TimeStep(
             dm_env.StepType.MID if self._in_episode else dm_env.StepType.LAST,
@@ -115,18 +118,18 @@ class GymWrapper(EnvironmentWrapper):
 
     def action_masks(self) -> Any:
         """What the environment's method of this name gives, or else its latest mask in `info`."""
-        if self._mask_owner is not None:
-            return self._mask_owner.action_masks()
-        return self._info.get(ACTION_MASK) if isinstance(self._info, Mapping) else None
+        return self.mask(self._info)
 
     def has_action_masks(self) -> bool:
         """Only a `reset` shows what `info` holds. The next one still gets the seed."""
-        if self._mask_owner is not None or not choice_counts(self._actions.spec):
-            return self._mask_owner is not None
-        if self._info is not None:
-            return self.action_masks() is not None
-        _, info = _parts("reset", self._environment.reset(seed=self._seed), "observation", "info")
-        return isinstance(info, Mapping) and info.get(ACTION_MASK) is not None
+        info = self._info
+        if not self.mask.is_certain and info is None:
+            result = self._environment.reset(seed=self._seed)
+            _, info = _parts("reset", result, "observation", "info")
+        found = self.mask.is_certain or self.mask(info) is not None
+        if found and self.mask.remapper:
+            warnings.warn(f"The action mask {note_on_remapping(self.mask.remapper)}", stacklevel=2)
+        return found and not self.mask.remapper
 
     def observation_spec(self) -> NestedSpec:
         return self._observations.spec
@@ -147,6 +150,13 @@ class GymWrapper(EnvironmentWrapper):
         if self._normalizes:
             LATEST_NORMALIZED[self] = converted
         return converted
+
+
+def note_on_remapping(wrapper: str) -> str:
+    return (
+        f"is not obeyed, as it is that of the actions inside {wrapper}. Give that "
+        "wrapper a method action_masks(), or pass --action-mask if the mask fits it too."
+    )
 
 
 def note_on_text(paths: list[str]) -> str:

@@ -66,12 +66,33 @@ class GymNormalizeObservation(GymNormalizer, ObservationNormalizer):
         self.wrapper.obs_rms = _FrozenMoments(moments.mean, moments.var, moments.count)
 
 
+class _RewardSum(_FrozenMoments):
+    """Adds up what it is shown; of a batch, the first environment's, which is the one evaluated."""
+
+    total = 0.0
+
+    def update(self, values: Any) -> None:
+        self.total += float(values[0])
+
+
 class GymNormalizeReward(GymNormalizer):
     ATTRIBUTE = "return_rms"
+    _is_evaluating = False
 
     def begin_evaluation(self) -> None:
-        """The wrapper then divides by 1."""
-        self.wrapper.return_rms = _FrozenMoments(0.0, 1.0 - self.wrapper.epsilon, 0.0)
+        """With a gamma of 0, the wrapper shows its moments each reward as it came."""
+        self.wrapper.gamma, self.wrapper.return_rms = 0.0, _RewardSum(0.0, 1.0, 0.0)
+        if hasattr(type(self.wrapper), "update_running_mean"):
+            self.wrapper.update_running_mean = True
+        self._is_evaluating = True
+
+    def reward_to_report(self, reward: Any) -> Any:
+        """In evaluation, the step's reward from before this wrapper and any clip around it."""
+        if not self._is_evaluating:
+            return reward
+        total = self.wrapper.return_rms.total
+        self.wrapper.return_rms = _RewardSum(0.0, 1.0, 0.0)
+        return total
 
 
 KINDS = GymNormalizeObservation, GymNormalizeReward

@@ -25,7 +25,7 @@ class Translation:
         self._spec_layout = Layout.of_spec(spec)
         self._space_layout = Layout.of_spec(nest)
         pairs = list(zip(named_leaves(spec), named_leaves(nest), strict=True))
-        self._to_spec = [_spec_leaf(leaf, part) for (_, leaf), (_, part) in pairs]
+        self._to_spec = [_spec_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
         self._to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,11 +97,21 @@ def _is_text(space: Space | None) -> bool:
     return getattr(getattr(space, "dtype", None), "kind", None) in ("S", "U")
 
 
-def _spec_leaf(spec: specs.Array, space: Space) -> Callable[[Any], Any]:
+def _spec_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], Any]:
     if spec.shape:
         return lambda array: array.astype(spec.dtype, copy=False)
     offset, scalar = _offset(spec, space), spec.dtype.type
-    return lambda number: scalar(number - offset)
+    if not offset:
+        return scalar  # type: ignore[no-any-return]
+    low, high = int(spec.minimum) + offset, int(spec.maximum) + offset
+
+    def shifted(number: int) -> Any:
+        """Past this point, an error could only quote a number that the user never saw."""
+        if not low <= number <= high:
+            raise Mismatch(f"is {number}, but its values go from {low} to {high}.", path)
+        return scalar(number - offset)
+
+    return shifted
 
 
 def _space_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], Any]:

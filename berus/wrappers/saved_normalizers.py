@@ -1,5 +1,6 @@
 """Gives a loaded policy its observations as they were normalised when it was evaluated."""
 
+import contextlib
 import urllib.parse
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +46,7 @@ class SavedNormalizers:
     ) -> None:
         self._states = [state for state in states if str(state["wrapper"]) in _KINDS]
         self._settings = (described or {}).get("settings") or [_DEFAULTS] * len(self._states)
-        self._layers = set((described or {}).get("layers", ()))
+        self._layers = set((described or {}).get("layers", ())) - {"TransformObservation"}
         self._is_automatic = normalize is None and bool(self._states)
         self._is_raw = normalize if self._states else False
 
@@ -66,18 +67,27 @@ class SavedNormalizers:
             before = list(map(state_of, present))
             if not self._adopt(present):
                 return observation
-            for state, settings in zip(before, self._settings, strict=True):
-                observation = _transform(observation, state, settings, undo=True)
-        elif not self._is_raw:
+            # The observation in hand came from the former moments. The next ones will be right.
+            with contextlib.suppress(UsageError):
+                raw = observation
+                for state, settings in zip(before, self._settings, strict=True):
+                    raw = _transform(raw, state, settings, undo=True)
+                return self._normalized(raw)
+            return observation
+        if not self._is_raw:
             if self._is_raw is None:
                 self._is_raw = False
                 warnings.warn(
                     "This policy was trained behind an observation normaliser, and takes these "
-                    "observations to be normalised already. If they are, pass normalize=False to "
-                    "load_policy. If they are raw, pass normalize=True.",
+                    "observations to be normalised by its moments. If the environment has that "
+                    "normaliser, call policy.attach_environments([environment]) before its reset. "
+                    "Otherwise load it with normalize=True if they are raw, or normalize=False.",
                     stacklevel=3,
                 )
             return observation
+        return self._normalized(observation)
+
+    def _normalized(self, observation: NestedArray) -> NestedArray:
         for state, settings in zip(self._states[::-1], self._settings[::-1], strict=True):
             observation = _transform(observation, state, settings)
         return observation
@@ -128,8 +138,8 @@ def _transform(
     observation: NestedArray, state: WrapperState, settings: Mapping[str, float], undo: bool = False
 ) -> NestedArray:
     leaves = dict(named_leaves(observation, "observation"))
-    for path, mean, variance in _moments(state):
-        if path not in leaves or np.shape(leaves[path]) != mean.shape:
+    for path, mean, variance in _moments(state):  # Frames may be stacked on leading axes.
+        if path not in leaves or np.shape(leaves[path])[::-1][: mean.ndim] != mean.shape[::-1]:
             raise UsageError(
                 f"The policy's normaliser needs {path}, with shape {mean.shape}. If training had "
                 "further wrappers around it, use an environment that is wrapped in the same way."

@@ -12,6 +12,7 @@ from berus.core import Saveable
 from berus.errors import UsageError
 from berus.wrappers.adaptive import Adaptive
 from berus.wrappers.base import layers
+from berus.wrappers.gym import GymWrapper
 from berus.wrappers.gym_normalizers import GymNormalizer, GymNormalizeReward, gym_normalizers
 
 WrapperState = dict[str, np.ndarray[Any, Any]]
@@ -88,7 +89,10 @@ def restore_into(
 def saveable_wrappers(environment: dm_env.Environment) -> Iterator[Saveable[Any]]:
     *wrappers, innermost = layers(environment)
     yield from (wrapper for wrapper in wrappers if isinstance(wrapper, Saveable))
-    yield from gym_normalizers(innermost)
+    if wrappers and isinstance(wrappers[-1], GymWrapper):
+        yield from wrappers[-1].normalizers
+    else:
+        yield from gym_normalizers(innermost)
 
 
 def _flat(state: Any) -> dict[str, Any]:

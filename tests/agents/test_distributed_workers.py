@@ -25,9 +25,9 @@ def answered(value):
 
 
 class Run:
-    def __init__(self, stack, name, config):
-        self._stack = stack
-        spec = berus.make_environment_spec(berus.environments.load(TASK))
+    def __init__(self, stack, name, config, task=TASK):
+        self._stack, self._task = stack, task
+        spec = berus.make_environment_spec(berus.environments.load(task))
         self._spec = AgentSpec(load_definition(name), spec, config, 1)
         self.learner = LearnerWorker(self._spec, 0, self._start_server)
 
@@ -40,7 +40,7 @@ class Run:
         )
         actor = ActorWorker(self._spec, seed, client, refresh_steps=5, rank=rank, num_actors=actors)
         loop = berus.EnvironmentLoop(
-            berus.environments.load(TASK, seed), actor, logger=NoOpLogger()
+            berus.environments.load(self._task, seed), actor, logger=NoOpLogger()
         )
         return actor, loop
 
@@ -56,7 +56,7 @@ class Run:
 @pytest.fixture
 def run():
     with contextlib.ExitStack() as stack:
-        yield lambda name, **config: Run(stack, name, config)
+        yield lambda name, task=TASK, **config: Run(stack, name, config, task)
 
 
 def values(worker):
@@ -219,3 +219,10 @@ def test_sequences_travel_compressed():
                 adder.add(action, timestep)
         assert server.size() == 9
     assert 0 < sum(sent) < 0.2 * 100 * frame.nbytes
+
+
+def test_the_learner_gets_the_scale_that_only_gradient_senders_have_seen(run):
+    started = run("a3c", "probe:pixels?size=8", hidden_sizes=[8])
+    started.actor()[1].run(num_episodes=2)
+    [largest] = filter(berus.networks.SeenScale.owns, started.learner.definition.network.variables)
+    assert largest.numpy()[0].tolist() == [255] * 3

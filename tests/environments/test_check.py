@@ -77,7 +77,10 @@ def test_a_good_environment():
         (observing(arm=np.array([np.nan, 0], "f")), "observation['arm'] holds nan at [0]"),
         (observing(arm=None), "observation['arm'] is None"),
         (observing(arm=[[1], [2, 3]]), "observation['arm'] is a sequence of 2"),
-        (observing(id=np.int32(4)), "observation['id'] is 4, outside its spec's [0, 3]"),
+        (
+            observing(id=np.int32(4)),
+            "observation['id'] is 4, outside its spec's [0, 3]",
+        ),
         (observing(leg=0), "observation is a dict with keys 'arm', 'id', 'leg'; expected"),
         (stepping(reward=None), "reward is None"),
         (stepping(reward=1), "reward has dtype int64"),
@@ -173,7 +176,7 @@ def test_a_call_that_never_returns_is_stopped():
     [
         ({}, []),
         ({"a": np.zeros(2)}, ["observation['a'] has dtype float64"]),
-        ({"n": 9}, ["observation['n'] is 4, outside"]),
+        ({"n": 9}, ["observation['n'] is 9, but its values go from 5 to 6"]),
         (
             {"a": np.zeros(3, "f"), "b": [1]},
             ["observation['a'] has shape (3,)", "observation['b'] has shape (1,)"],

@@ -14,6 +14,7 @@ from berus.agents import load_policy, make_agent, make_team
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.cli import main
 from berus.loggers import NoOpLogger
+from berus.readings import with_readings
 from berus.types import OLT, Transition
 
 pytest.importorskip("pettingzoo")
@@ -94,6 +95,9 @@ def test_a_batch_with_no_valid_row_gives_a_zero_loss(shifts, diaries):
 def test_agents_that_share_weights_keep_their_own_memory_while_they_wait(script):
     environment = script("abaabbb")
     spec = berus.make_multi_agent_spec(environment)
+    # A scale that learning updates would also make the two differ.
+    unscaled = {"observation.observation": "numbers"}
+    spec = spec._replace(agents={a: with_readings(x, unscaled) for a, x in spec.agents.items()})
     team = make_team("a2c", spec, {"lstm_size": 4}, shared_weights=True)
     berus.TurnBasedLoop(environment, team, logger=NoOpLogger(), should_update=False).run_episode()
     agent = team.actors["a"]

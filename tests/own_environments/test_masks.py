@@ -193,6 +193,7 @@ def test_check_plays_legal_actions(source, nvec):
     result = environments.check(masked(source, nvec), steps=200)
     assert (result.faults, result.warnings, result.terminated) == ([], [], 40)
     assert "keep to the mask" in result.notes[0]
+    assert "mask" in result.readings.values()
 
 
 def test_check_obeys_legal_actions():
@@ -248,3 +249,43 @@ def test_a_dm_env_with_the_method(train):
             return DiscreteArray(4)
 
     assert train("random", Own, steps=30)["recent_return"] == 2
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        gymnasium.wrappers.FlattenObservation,
+        functools.partial(gymnasium.wrappers.FrameStackObservation, stack_size=2),
+        functools.partial(gymnasium.wrappers.FilterObservation, filter_keys=["time"]),
+    ],
+)
+def test_a_mask_that_gymnasiums_wrappers_hide(wrap, train):
+    def factory(seed):
+        return wrap(Masked("observation"))
+
+    assert train("random", factory, steps=100)["episodes"] == 20
+    assert not environments.check(factory, steps=50).faults
+
+
+@pytest.mark.parametrize("source", ["info", "method"])
+def test_a_mask_is_not_applied_to_actions_that_a_wrapper_has_changed(source):
+    class Reversed(gymnasium.ActionWrapper):
+        def action(self, action):
+            return 3 - action
+
+    class WithMask(Reversed):
+        def action_masks(self):
+            return self.unwrapped.legal[0][::-1]
+
+    with pytest.warns(UserWarning, match="the actions inside Reversed"):
+        assert environments.load(lambda seed: Reversed(Masked(source))).observation_spec().shape
+    assert not environments.check(lambda seed: WithMask(Masked(source)), steps=50).faults
+
+
+def test_weights_without_a_mask_cannot_be_given_one(train, tmp_path, capsys):
+    train("dqn", "gym:Taxi-v4", steps=1, action_mask=False, eval_every=0)
+    options = {"steps": 1, "eval_every": 0, "out": tmp_path / "next", "init_from": tmp_path / "run"}
+    with pytest.raises(berus.UsageError, match="trained without an action mask"):
+        train("dqn", "gym:Taxi-v4", action_mask=True, **options)
+    train("dqn", "gym:Taxi-v4", **options)
+    assert "The action mask is not obeyed" in capsys.readouterr().err

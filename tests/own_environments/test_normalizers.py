@@ -106,3 +106,31 @@ def test_gymnasiums_moments_resume(train, tmp_path):
     assert weights() == [50, 100]
     train("random", theirs, steps=60)
     assert weights() == [60, 120]
+
+
+@pytest.mark.parametrize("batch", [None, "around", "within"])
+def test_a_clip_around_the_reward_normalizer_does_not_reach_the_true_return(batch, train):
+    def single(inner=True):
+        environment = gym_worlds.OneStep(gymnasium.spaces.Discrete(2), int, pay=lambda *_: 100.0)
+        if not inner:
+            return environment
+        return gymnasium.wrappers.ClipReward(gymnasium.wrappers.NormalizeReward(environment), -9, 9)
+
+    def factory(seed):
+        if batch == "around":
+            vector = gymnasium.wrappers.vector
+            environments = gymnasium.vector.SyncVectorEnv([lambda: single(inner=False)] * 2)
+            return vector.ClipReward(vector.NormalizeReward(environments), -9, 9)
+        return gymnasium.vector.AsyncVectorEnv([single] * 2) if batch else single()
+
+    result = train("random", factory, steps=20, eval_every=20)
+    assert (result["recent_return"], result["best"]["mean_return"]) == (9, 100)
+
+
+@pytest.mark.filterwarnings("error:This policy")
+def test_a_loaded_policy_behind_a_normalizer_and_a_stack(train, tmp_path):
+    def stacked(seed):
+        return gymnasium.wrappers.FrameStackObservation(observations_only(seed), 3)
+
+    train("dqn", stacked, steps=1000)
+    assert first_step_return(load_policy(tmp_path / "run"), stacked) == 1

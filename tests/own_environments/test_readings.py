@@ -46,7 +46,8 @@ WORLDS = gym_worlds.__file__
         ((4, 128), np.uint8, "scaled"),
         ((50, 50), np.float32, "numbers"),
         ((28, 28), np.float32, "numbers"),
-        ((17,), np.int64, "numbers"),
+        ((17,), np.int64, "scaled"),
+        ((17,), np.float32, "numbers"),
     ],
 )
 def test_the_reading_of_a_shape(shape, dtype, name):
@@ -91,7 +92,7 @@ def test_our_stack_of_colour_frames_is_convolved():
         ([0, 8, 2, 1], 15),
         ([0, 200, 2, 1], 255),
         ([0, 4000, 2, 1], 4000),
-        ([0, 99.5, 2, 1], 99.5),
+        ([0, 99.5, 2, 1], 1),
         ([-3, 9.5, 2, 1], 1),
     ],
 )
@@ -103,17 +104,36 @@ def test_the_scale_follows_from_the_values(values, divisor):
     np.testing.assert_allclose(scale(later), later / divisor)
 
 
+def test_each_channel_of_an_image_has_its_own_scale():
+    pixel = [1, 200, 99.5, -99.5]
+    scaled = networks.SeenScale(4)(tf.constant(np.tile(np.float32(pixel), (1, 2, 3, 1))))
+    np.testing.assert_allclose(scaled, np.tile([1, 200 / 255, 1, -99.5], (1, 2, 3, 1)), rtol=1e-6)
+
+
+@pytest.mark.long
+def test_ppo_standardises_a_grid_of_floats(train):
+    def factory(seed):
+        def show(cue):
+            return np.full((8, 8, 2), [1000.5 + cue, -500.5], np.float32)
+
+        return OneStep(spaces.Box(-np.inf, np.inf, (8, 8, 2)), show)
+
+    result = train("ppo", factory, steps=3000, config={"learn_at_episode_end": False})
+    assert result["evaluation"]["held_out"]["mean_return"] == 1
+
+
 def test_acting_does_not_change_the_scale():
     scale = networks.SeenScale()
     with acting():
         assert scale(tf.constant([[255, 51]], tf.uint8)).numpy()[0, 1] == pytest.approx(0.2)
-    assert scale.largest.numpy().tolist() == [0, 0, 0]
+    assert scale.largest.numpy().tolist() == [[0], [0], [0]]
 
 
 @pytest.mark.parametrize(
     ("agent", "shape"),
     [
         ("dqn", (7, 7, 3)),
+        ("dqn", (32,)),
         pytest.param("dqn", (3, 8, 8), marks=pytest.mark.long),
         pytest.param("ppo", (7, 7, 3), marks=pytest.mark.long),
     ],
@@ -176,6 +196,12 @@ def test_a_discrete_value_outside_its_space_stops_the_run(value, tmp_path, capsy
     printed = capsys.readouterr().err
     assert f"observation['room'] is {value}, but its values go from 0 to 2" in printed
     assert "Traceback" not in printed
+
+
+def test_a_value_outside_a_space_with_a_start_is_quoted_as_it_was():
+    environment = wrappers.GymWrapper(OneStep(spaces.Discrete(3, start=10), lambda _: 13))
+    with pytest.raises(Mismatch, match="observation is 13, but its values go from 10 to 12"):
+        environment.reset()
 
 
 def with_mission(seed):

@@ -4,6 +4,7 @@ Each worker builds the whole definition. None of them knows what carries the mes
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from berus.agents.runtime.agent import DefinedAgent
 from berus.agents.runtime.buffers import Buffer, ReplayBuffer, fused_updates
 from berus.agents.runtime.learner import CompiledLearner, Gradients, Progress
 from berus.errors import UsageError
+from berus.networks import SeenScale
 from berus.replay import Replay, Table, connect
 from berus.specs import EnvironmentSpec
 
@@ -73,6 +75,10 @@ class _Worker(DefinedAgent):
             return self._all_variables()
         return self._acting_variables()
 
+    @functools.cached_property
+    def _scales(self) -> list[Any]:
+        return list(filter(SeenScale.owns, self._all_variables()))
+
 
 class LearnerWorker(_Worker):
     """Learns from a table on a Reverb server, or from the gradients that actors send.
@@ -104,6 +110,8 @@ class LearnerWorker(_Worker):
     def apply_gradients(self, gradients: Gradients) -> Weights:
         """Makes one update with an actor's gradients, and returns the new weights."""
         assert self._learner is not None
+        for variable, seen in zip(self._scales, gradients.scales, strict=True):
+            variable.assign(np.maximum(variable.numpy(), seen))
         self._after_update(self._learner.apply_gradients(gradients))
         return self.weights
 
@@ -179,7 +187,8 @@ class ActorWorker(_Worker):
         if self._learner is not None and self._buffer is not None:
             if self._buffer.should_update(self.steps):
                 gradients = self._learner.compute_gradients(self._buffer)
-                self._set_weights(self._client.send_gradients(gradients))
+                scales = [variable.numpy() for variable in self._scales]
+                self._set_weights(self._client.send_gradients(gradients._replace(scales=scales)))
             return
         self._steps_since_request += self.num_environments
         if self._request is None and (wait or self._steps_since_request >= self._refresh_steps):

@@ -36,6 +36,8 @@ class Gradients(NamedTuple):
     metrics: dict[str, Any]
     values: Sequence[Any]
     """For each variable of each objective."""
+    scales: Sequence[Any] = ()
+    """The statistics of each `SeenScale`, which only the sender has had the data for."""
 
 
 class CompiledLearner:

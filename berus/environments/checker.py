@@ -3,15 +3,9 @@
 import contextlib
 import copy
 import dataclasses
-import os
 import reprlib
-import signal
-import sysconfig
-import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NoReturn
 
 import dm_env
@@ -24,6 +18,7 @@ from berus.environments.conformance import (
     spec_problems,
     value_problems,
 )
+from berus.environments.guarded_calls import Timeout, location, time_limit
 from berus.environments.legal_play import LegalPlay
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import Mismatch, UsageError
@@ -329,14 +324,14 @@ class _Checker:
     ) -> Any:
         """Runs the environment's own code. Whatever it raises is a fault, but for `mistakes`."""
         try:
-            with _time_limit(self._seconds):
+            with time_limit(self._seconds):
                 return function(*arguments)
-        except _Timeout as error:
-            self._stop(name, f"was stopped after {self._seconds:g} s{_location(error)}.")
+        except Timeout as error:
+            self._stop(name, f"was stopped after {self._seconds:g} s{location(error)}.")
         except mistakes:
             raise
         except (Exception, SystemExit) as error:
-            self._stop(name, f"raised {type(error).__name__}{_location(error)}: {error}")
+            self._stop(name, f"raised {type(error).__name__}{location(error)}: {error}")
 
     def _stop(self, field: str, text: str) -> NoReturn:
         self._faults([Problem(field, "call", text)])
@@ -374,38 +369,3 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]
     for path, array in before.items():
         if path not in after or array.tobytes() != after[path].tobytes():
             yield path
-
-
-class _Timeout(BaseException):
-    """Not an Exception, so that the environment's own handlers let it through."""
-
-
-def _location(error: BaseException) -> str:
-    """Where `error` arose: the last line that is the user's own, or else the last of all."""
-    berus, library = f"{Path(__file__).parents[1]}{os.sep}", sysconfig.get_path("stdlib")
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(berus)
-    ]
-    own = [
-        f for f in frames if "-packages" not in f.filename and not f.filename.startswith(library)
-    ]
-    return "".join(f" at {f.filename}, line {f.lineno}" for f in (own or frames)[-1:])
-
-
-@contextlib.contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """Raises `_Timeout` in a block that runs for `seconds`, where signals can do that."""
-    if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
-        yield
-        return
-
-    def interrupt(*_: object) -> None:
-        raise _Timeout
-
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    timer = signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e6))
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler)

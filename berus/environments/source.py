@@ -54,10 +54,9 @@ def load(
     `action_mask` is False. With True, that field is added without looking for a mask first.
     """
     action_mask = checked("action_mask", action_mask, bool | None)
-    environment = EnvironmentSource.of(name, portable=False).make(seed)
-    return with_action_mask(
-        environment, action_mask or (False if _IS_IN_FACTORY.get() else action_mask)
-    )
+    if action_mask is None and _IS_IN_FACTORY.get():
+        action_mask = False
+    return with_action_mask(EnvironmentSource.of(name, portable=False).make(seed), action_mask)
 
 
 @dataclasses.dataclass(frozen=True)

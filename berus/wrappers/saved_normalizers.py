@@ -46,6 +46,7 @@ class SavedNormalizers:
     ) -> None:
         self._states = [state for state in states if str(state["wrapper"]) in _KINDS]
         self._settings = (described or {}).get("settings") or [_DEFAULTS] * len(self._states)
+        # One name stands for any function there, so it does not show that the layer is the same.
         self._layers = set((described or {}).get("layers", ())) - {"TransformObservation"}
         self._is_automatic = normalize is None and bool(self._states)
         self._is_raw = normalize if self._states else False

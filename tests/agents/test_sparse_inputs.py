@@ -10,6 +10,7 @@ import berus
 from berus import specs
 from berus.agents import DQN, make_agent
 from berus.agents.runtime.optimizers import optimizer_step
+from berus.readings import read_as
 from berus.replay.sparse import SparseArray
 
 CONFIG = {"min_replay_size": 1, "fused_updates": 3, "batch_size": 8, "updates_per_step": 1e-3}
@@ -32,9 +33,10 @@ class Shifted(DQN):
         return snt.Sequential([snt.Flatten(), lambda x: x[:, ::-1] + 1, snt.nets.MLP([9, 2])])
 
 
-def filled(kind, dtype=np.float32, shape=(12, 11), **config):
+def filled(kind, dtype=np.float32, shape=(12, 11), reading="numbers", **config):
     scalar, rng = specs.Array((), np.float32), np.random.default_rng(0)
-    spec = specs.EnvironmentSpec(specs.Array(shape, dtype), specs.DiscreteArray(2), scalar, scalar)
+    observations = read_as(specs.Array(shape, dtype), reading)
+    spec = specs.EnvironmentSpec(observations, specs.DiscreteArray(2), scalar, scalar)
 
     def observation():
         array = np.zeros(shape, dtype)
@@ -68,6 +70,7 @@ def reads_dense_input(agent):
         ("dqn", np.float32, {"double": True, "priority_exponent": 0.5}, True),
         ("dqn", bool, {}, True),
         ("boot_dqn", np.int16, {"heads": 3}, True),
+        ("boot_dqn", np.int16, {"heads": 3, "reading": "scaled"}, False),
         (OwnNetwork, np.float32, {}, True),
         (Signs, np.float32, {}, True),
         (Shifted, np.float32, {}, False),

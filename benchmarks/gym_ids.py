@@ -1,6 +1,7 @@
 """Checks Gymnasium's own environments and some from PyPI, and trains ppo briefly on each, by name.
 
 pip install box2d minigrid popgym highway-env gym-anytrading flappy-bird-gymnasium
+pip install --no-deps gymnasium-2048
 python benchmarks/gym_ids.py [--out DIR] [ID ...]
 
 Each command runs in a new process, as a user's would. With --out, finished ids are not run again.
@@ -22,6 +23,7 @@ THIRD_PARTY = (
     "popgym-BattleshipEasy-v0",
     "highway-fast-v0",
     "stocks-v0",
+    "gymnasium_2048/TwentyFortyEight-v0",
     "FlappyBird-v0",
 )
 TRAIN = ("--steps", "256", "--set", "learn_at_episode_end=false", "--eval-every", "256")
@@ -39,24 +41,24 @@ def own_ids() -> list[str]:
     ]
 
 
+def berus(*words: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([sys.executable, "-m", "berus", *words], capture_output=True, text=True)
+
+
 def outcome(name: str, out: Path) -> str:
-    """Starts with "passed", "refused" for a message with no traceback, or "FAILED"."""
-    record = out / f"{name}.txt"
-    if record.exists():
+    """Its first word is "passed", "refused", "faulty" if it trains though `check` objects, or else
+    "FAILED".
+    """
+    folder = out / name.replace("/", "-")
+    if (record := folder.with_name(f"{folder.name}.txt")).exists():
         return record.read_text()
-    result = "passed"
-    for command in (
-        ("check", f"gym:{name}", "--steps", "300"),
-        ("train", "ppo", f"gym:{name}", "--out", str(out / name), "--quiet", *TRAIN, *EVALUATE),
-    ):
-        done = subprocess.run(
-            [sys.executable, "-m", "berus", *command], capture_output=True, text=True
-        )
-        if done.returncode:
-            faults = [line for line in done.stdout.splitlines() if line.startswith("fault")]
-            verdict = "refused" if done.returncode == 2 else "FAILED"
-            result = f"{verdict} by {command[0]}: {(faults or done.stderr.splitlines())[-1]}"
-            break
+    checked = berus("check", f"gym:{name}", "--steps", "300")
+    trained = berus("train", "ppo", f"gym:{name}", "--out", str(folder), *TRAIN, *EVALUATE)
+    faults = [line for line in checked.stdout.splitlines() if line.startswith("fault")]
+    result = f"faulty {faults[0]}" if faults else "passed"
+    if trained.returncode or (checked.returncode and not faults):
+        verdict = "refused" if checked.returncode == trained.returncode == 2 else "FAILED"
+        result = f"{verdict} {(checked.stderr + trained.stderr).splitlines()[-1]}"
     record.write_text(result)
     return result
 
@@ -71,7 +73,7 @@ def main() -> int:
         out = arguments.out or Path(scratch)
         out.mkdir(parents=True, exist_ok=True)
         for name, result in zip(names, pool.map(lambda x: outcome(x, out), names), strict=True):
-            print(f"{name:<30}{result}", flush=True)
+            print(f"{name:<36}{result}", flush=True)
             counts[result.split()[0]] += 1
     print(f"{len(names)} ids:", ", ".join(f"{count} {word}" for word, count in counts.items()))
     return bool(counts["FAILED"])

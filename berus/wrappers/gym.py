@@ -18,6 +18,7 @@ from berus.wrappers.base import EnvironmentWrapper
 from berus.wrappers.gym_normalizers import GymNormalizeReward, gym_normalizers
 
 _REWARD = Layout.of_value(0.0)
+_NUMBERS = (float, int, np.generic)
 _IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
 
 
@@ -39,7 +40,7 @@ def quietly() -> Iterator[None]:
 
 def one_number(reward: Any, name: str = "reward") -> float:
     """A reward as a float. It may come as an array of one element."""
-    if type(reward) is not float and np.shape(reward) == (1,):
+    if not isinstance(reward, _NUMBERS) and np.shape(reward) == (1,):
         reward = reward[0]
     try:
         return _REWARD.pack(reward)[0]  # type: ignore[no-any-return]

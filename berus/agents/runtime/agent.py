@@ -139,7 +139,8 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         self._rng = np.random.default_rng(acting_seed)
         self._readings = readings_of(spec)
         self._adapter = Adapter.of(kind, spec)
-        self._adapts = self._adapter.converts or bool(self._adapter.ranges)
+        self._converts = self._adapter.converts
+        self._adapts = self._converts or bool(self._adapter.ranges)
         self._has_scalars = not kind.nested_rewards
         inner_spec = _single_precision(self._adapter.inner_spec(spec), self._has_scalars)
         with _within_memory():
@@ -174,7 +175,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
                 f"This agent was made with num_environments={self.num_environments}, but it was "
                 f"given observations from {len(observations)}."
             )
-        if self._adapts:
+        if self._converts:
             observations = list(map(self._adapter.observation, observations))
         actions = self._policy.act(observations, self.steps)
         if not hasattr(actions, "__len__") or len(actions) != len(observations):
@@ -182,7 +183,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
                 f"{type(self._policy).__name__}.act returned {actions!r}; expected a list with one "
                 f"action for each of its {len(observations)} observations."
             )
-        return list(map(self._adapter.outer_action, actions)) if self._adapts else actions
+        return list(map(self._adapter.outer_action, actions)) if self._converts else actions
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         check_timestep(timestep, self.steps + 1)

@@ -96,6 +96,7 @@ class _Batch:
     def __init__(self, environments: Any) -> None:
         from gymnasium.vector import AutoresetMode
 
+        from berus.wrappers.gym_masks import GymMask
         from berus.wrappers.gym_spaces import Translation
 
         _refuse_unfit_pool(environments)
@@ -105,6 +106,9 @@ class _Batch:
         mode = mode or environments.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode: str = AutoresetMode(mode).value
         self.actions = Translation.of_space("action", environments.single_action_space)
+        # Looking for a mask gives an environment that hides one a method for it.
+        found = [GymMask(own) for own in getattr(self.inner, "envs", ())]
+        self.remapper = next((mask.remapper for mask in found if mask.remapper), None)
         self._masks: Any = None
         self._read_masks = self._mask_method()
         self.members = [_Member(self, index) for index in range(environments.num_envs)]
@@ -178,6 +182,7 @@ class _Member:
         self._batch, self._index = batch, index
         self.observation_space = batch.environments.single_observation_space
         self.action_space = batch.environments.single_action_space
+        self.inner_action_remapper = batch.remapper
         self.first: Any = None
         """The result of a reset that is yet to be handed on."""
         self.outcome: Any = None

@@ -21,6 +21,8 @@ class GymMask:
         self._owner: Any = None
         self.remapper: str | None = None
         for layer in list(gym_layers(environment)):
+            # One environment of a batch says so if there is such a wrapper within it.
+            self.remapper = self.remapper or getattr(layer, "inner_action_remapper", None)
             if callable(getattr(layer, "action_masks", None)):
                 self._owner = layer
                 break

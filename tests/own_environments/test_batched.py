@@ -184,3 +184,14 @@ def test_normalizers_in_a_batch(factory, train, tmp_path):
 def test_agents_learn_while_some_environments_reset(agent, train):
     factory = batch_of(lambda: Uneven("observation"))
     assert train(agent, factory, steps=8000)["best"]["mean_return"] > 2.5
+
+
+def test_wrappers_within_a_batch_neither_hide_nor_misplace_a_mask(train):
+    class Reversed(gymnasium.ActionWrapper):
+        def action(self, action):
+            return 3 - action
+
+    flattened = batch_of(lambda: gymnasium.wrappers.FlattenObservation(Uneven("observation")))
+    assert train("random", flattened, steps=150, eval_every=150)["episodes"] > 30
+    with pytest.warns(UserWarning, match="the actions inside Reversed"):
+        assert environments.load(batch_of(lambda: Reversed(Uneven()))).observation_spec().shape

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from berus.agents.definition import AgentDefinition, Loss, Objective, Tensor, Update
-from berus.agents.runtime import sparse_matmul
+from berus.agents.runtime import convolutions, sparse_matmul
 from berus.agents.runtime.buffers import Buffer, ReplayBuffer
 from berus.agents.runtime.jit import Compiled
 from berus.agents.runtime.optimizers import norm, optimizer_step
@@ -130,7 +130,8 @@ class CompiledLearner:
         self, objective: Objective, batch: NestedTensor, seed: Tensor, weights: Tensor = None
     ) -> tuple[list[Tensor], Loss]:
         """The gradient for each of the objective's variables, and the loss. It changes nothing."""
-        variables = list(objective.variables)
+        variables, graph = list(objective.variables), tf.compat.v1.get_default_graph()
+        ops_before = len(graph.get_operations())
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             loss = objective.loss(batch, seed)
@@ -146,9 +147,10 @@ class CompiledLearner:
         if all(gradient is None for gradient in found):
             raise ValueError(f"The loss {objective.name!r} depends on none of its variables.")
         gradients = [
-            tf.zeros_like(variable) if gradient is None else tf.convert_to_tensor(gradient)
+            tf.zeros_like(variable) if gradient is None else tf.identity(gradient)
             for gradient, variable in zip(found, variables, strict=True)
         ]
+        convolutions.rewire(graph.get_operations()[ops_before:])
         return gradients, loss._replace(value=mean)
 
     def apply(self, objective: Objective, gradients: list[Tensor]) -> None:

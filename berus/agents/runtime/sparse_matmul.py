@@ -1,7 +1,7 @@
 """Makes the first layer of any network gather rows of its weights when its input is sparse.
 
 A loss is traced on ordinary dense tensors. Its matrix products with them are then swapped for
-gathers, and those of its gradient for scatters. XLA never builds a tensor that nothing else reads.
+gathers, and those of its gradient for scatters.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from berus.agents.policy import Tensor
+from berus.agents.runtime.rewiring import can_rewire, replace_tensor
 from berus.replay.sparse import SparseArray
 
 _KEEP_ORDER = frozenset({"Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient"})
@@ -36,8 +37,7 @@ def as_dense(tensors: Sequence[Tensor], row_shapes: Sequence[Any]) -> Iterator[l
     dense = [_dense(leaf) if isinstance(leaf, SparseArray) else leaf for leaf in leaves]
     yield dense
     for tensor, leaf in zip(dense, leaves, strict=True):
-        # The method is private. Without it the graph stays dense, and learns the same.
-        if isinstance(leaf, SparseArray) and hasattr(tensor.op, "_update_input"):
+        if isinstance(leaf, SparseArray) and can_rewire(tensor.op):
             _rewire(tensor, leaf)
 
 
@@ -61,11 +61,7 @@ def _rewire(dense: Tensor, entries: SparseArray) -> None:
             continue
         old = product.outputs[0]
         new = _scattered(indices, own, other, size) if swap_rows else _gathered(indices, own, other)
-        new = tf.reshape(new, old.shape)
-        for reader in old.consumers():
-            for position, tensor in enumerate(reader.inputs):
-                if tensor is old:
-                    reader._update_input(position, new)
+        replace_tensor(old, tf.reshape(new, old.shape))
 
 
 def _as_rows(entries: SparseArray) -> tuple[Tensor, Tensor]:

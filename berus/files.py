@@ -64,6 +64,8 @@ class Selected(NamedTuple):
     array: Any
     rows: Any
     """Indices along the first axis."""
+    versions: Any = None
+    """If known, a number for each row of `array` that changes whenever the row does."""
 
 
 class Format(NamedTuple):
@@ -154,7 +156,7 @@ def _write_array(member: IO[bytes], value: Any) -> None:
     if not isinstance(value, Selected):
         np.save(member, value, allow_pickle=False)
         return
-    array, rows = value
+    array, rows, _ = value
     npy: Any = np.lib.format
     header = npy.header_data_from_array_1_0(array[rows[:0]])
     npy.write_array_header_1_0(member, {**header, "shape": (len(rows), *array.shape[1:])})

@@ -49,7 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "N",
             "steps at which such an episode is cut (default: by --steps)",
         ),
-        ("--checkpoint-seconds", "S", "time between checkpoints (default: 120)"),
+        (
+            "--checkpoint-seconds",
+            "S",
+            "time between checkpoints (default: 120, or more if they are slow)",
+        ),
     ]:
         add(flag, type=parse_value, metavar=metavar, help=meaning)
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
@@ -65,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="add a mask from `info` or action_masks() to the observation (default: if any)",
     )
-    add("--replay", metavar="NAME", help="embedded (the default) or reverb (with --actors)")
+    add("--replay", metavar="NAME", help="embedded (the default) or reverb")
     add("--ray", metavar="ADDRESS", help="with --actors: your cluster, not a private local one")
     add("--init-from", metavar="DIR", help="start a new run from the weights of another")
     add("--force", action="store_true", help="start again if the run in DIR differs in any way")

@@ -48,7 +48,7 @@ def train(
     eval_every: int | None = None,
     eval_episodes: int | None = None,
     eval_episode_limit: int | None = None,
-    checkpoint_seconds: float = 120,
+    checkpoint_seconds: float | None = None,
     init_from: PathLike | None = None,
     observers: Callable[[], Sequence[EnvLoopObserver]] | None = None,
     force: bool = False,
@@ -75,10 +75,10 @@ def train(
         shared_weights: with several agents, those whose specs are alike share one learner.
         players: with several agents, what plays some of them in place of `agent`.
         actors: the number of processes that act, each in `envs` environments. They, a learner, a
-            Reverb server and an evaluator run on Ray. By default, everything is in this process.
+            replay server and an evaluator run on Ray. By default, everything is in this process.
         refresh_steps: the steps of an actor between its requests for the learner's weights.
         ray: the address of the Ray cluster for `actors`. By default, a private local one starts.
-        replay: a definition's back end, "embedded" or "reverb". Only `actors` need the second.
+        replay: a definition's back end, "embedded" or "reverb".
         eval_sets: named sets of environments to evaluate on; the first picks the best policy.
             The default is `environment` on a held-out seed.
         eval_every: steps between evaluations: 0 for none. By default it is a tenth of `steps`, and
@@ -86,7 +86,8 @@ def train(
         eval_episodes: episodes in each environment of each set; 10 by default.
         eval_episode_limit: steps after which an evaluation episode is cut short. By default it
             follows from `steps` and from how long the training episodes are.
-        checkpoint_seconds: the time between checkpoints. One is also written at the end.
+        checkpoint_seconds: the time between checkpoints. By default it is 120, or 25 times what
+            the last one took if that is more. One is also written at the end.
         init_from: the folder of another run, whose latest weights a new run starts from.
         observers: makes the observers of one environment, whose metrics join the episode log.
         force: if the run in `out` differs, is damaged or had other code, start again.
@@ -106,7 +107,7 @@ def train(
     share_gpu()
     forget_edited_modules()
     path, steps = Path(out).expanduser(), checked("steps", steps, Count)
-    checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Positive)
+    checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Positive | None)
     if not isinstance(init_from, str | os.PathLike | None):
         raise UsageError(f"init_from is {init_from!r}, but it must be the folder of a run.")
     agent_source, environment_source = AgentSource.of(agent), EnvironmentSource.of(environment)

@@ -23,6 +23,9 @@ from berus.signals import DeferredSignals
 from berus.wrappers.state import without_gym_moments
 
 _LOG_EVERY = 1000
+_CHECKPOINT_SECONDS = 120
+_TRAINING_PER_SAVING = 25
+"""By default, the time between checkpoints is at least this many times what the last one took."""
 
 
 class TrainingLoop:
@@ -82,7 +85,7 @@ class TrainingLoop:
         self._write_policy()
 
     def run(
-        self, total: int, checkpoint_seconds: float, before_saving: Callable[[int], None]
+        self, total: int, checkpoint_seconds: float | None, before_saving: Callable[[int], None]
     ) -> dict[str, Any]:
         """Trains until there are `total` steps, and returns what `berus.train` does.
 
@@ -111,10 +114,15 @@ class TrainingLoop:
             }
 
     def _train(
-        self, logs: TrainingLogs, total: int, period: float, signals: DeferredSignals
+        self,
+        logs: TrainingLogs,
+        total: int,
+        checkpoint_seconds: float | None,
+        signals: DeferredSignals,
     ) -> None:
         every, steps, stop = self._evaluations.period, self.steps, signals.pending
         saved_at, start, logged_steps, busy = time.monotonic(), steps, steps, 0.0
+        period = checkpoint_seconds or _CHECKPOINT_SECONDS
         while steps < total:
             log_at, evaluate_at = (
                 min(total, (steps // n + 1) * n) for n in (_LOG_EVERY, every or total)
@@ -131,8 +139,11 @@ class TrainingLoop:
             if should_evaluate and (steps >= total or self._evaluations.can_afford(steps - start)):
                 self._evaluate(logs, stop)
             if (stopping := stop()) or steps >= total or time.monotonic() - saved_at >= period:
+                began = time.monotonic()
                 self._save(logs)
                 saved_at = time.monotonic()
+                least = _TRAINING_PER_SAVING * (saved_at - began)
+                period = checkpoint_seconds or max(_CHECKPOINT_SECONDS, least)
             if stopping:
                 signals.deliver()
 

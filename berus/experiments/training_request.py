@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from berus.agents import DefinedAgent
+from berus.agents import AgentDefinition, DefinedAgent
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.agents.runtime.registry import BUILT_IN
 from berus.agents.runtime.saved_policy import BEST_POLICY, read_policy
@@ -75,7 +75,7 @@ class TrainingRequest:
                 "--actors is for environments with one agent. Use --envs N --subprocess."
             )
         backend = _backend(self.agent, settings["replay"], actors, self.ray)
-        if settings["replay"] or settings["actors"]:
+        if settings["replay"]:
             settings["replay"] = backend
         names = {name: [member.name for member in own] for name, own in self.sets.items()}
         if all(":" in member for own in names.values() for member in own):  # None is a callable.
@@ -286,20 +286,20 @@ def _backend(agent: AgentSource, asked: str | None, actors: int | None, ray: str
     if actors is None:
         if ray is not None:
             raise UsageError("--ray says where actors run. Add --actors N, or leave it out.")
-        check_backend(asked or "embedded")
-        return asked or "embedded"
+    elif _definition_for_actors(agent, ray).sends_gradients:
+        return "embedded"
+    check_backend(asked or "embedded")
+    return asked or "embedded"
+
+
+def _definition_for_actors(agent: AgentSource, ray: str | None) -> type[AgentDefinition]:
     check_ray(ray or PRIVATE)
     if (definition := agent.definition()) is None:
         raise UsageError(
             f"{agent.name} is a factory, whose acting and learning cannot be taken apart. "
             "--actors needs a built-in agent or an AgentDefinition."
         )
-    if definition.sends_gradients:
-        return "embedded"
-    if asked not in (None, "reverb"):
-        raise UsageError(f"Actors share their table through Reverb. Leave out --replay {asked}.")
-    check_backend("reverb")
-    return "reverb"
+    return definition
 
 
 def _load_actor(

@@ -1,9 +1,10 @@
 """Chooses a back end: by name, or from what an adder was given."""
 
+import contextlib
 import importlib.util
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from berus.config import checked
@@ -70,6 +71,17 @@ def make_replay(
     return OwnedReverbReplay(
         tables, timeout=timeout, prefill=prefill, restore=restore, allow_remote=allow_remote
     )
+
+
+@contextlib.contextmanager
+def restoring(file: PathLike | None, name: str | None = None) -> Iterator[None]:
+    """Reports a missing or damaged `file` as a UsageError. `name` is for a temporary copy."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise UsageError(f"{name or file} is missing.") from None
+    except ValueError as error:
+        raise UsageError(str(error).replace(str(file), name) if name else str(error)) from None
 
 
 def connect(server_address: str, *, timeout: float = REMOTE_TIMEOUT) -> Replay:

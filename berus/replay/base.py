@@ -4,6 +4,7 @@ import abc
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -141,6 +142,14 @@ class Replay(Destination):
     def save(self, path: PathLike) -> None:
         """Writes every table to one file. Pass it as `restore` to a new replay to get them back."""
 
+    def save_in_parts(self, path: Path, kept: Collection[str]) -> list[str]:
+        """For checkpoints: as `save`, but large arrays may go to `berus.replay.parts` beside it.
+
+        `kept` names the earlier parts that will be there. Returns those that the file needs.
+        """
+        self.save(path)
+        return []
+
     def close(self) -> None:
         """Delivers pending items, and stops the server if this replay started one."""
 
@@ -207,7 +216,10 @@ class Replay(Destination):
         writer.flush()
 
 
-def checked_tables(tables: Table | Iterable[Table]) -> list[Table]:
+def checked_tables(
+    tables: Table | Iterable[Table],
+    check: Callable[[Table, ItemLayout | None], None] = check_fits,
+) -> list[Table]:
     tables = list(tables) if isinstance(tables, Iterable) else [tables]
     if not tables or not all(isinstance(table, Table) for table in tables):
         raise UsageError("A replay needs one or more berus.replay.Table.")
@@ -215,7 +227,7 @@ def checked_tables(tables: Table | Iterable[Table]) -> list[Table]:
     for table in tables:
         if names.count(table.name) > 1:
             raise UsageError(f"Two tables are named {table.name!r}.")
-        check_fits(table, None if table.signature is None else ItemLayout.of(table.signature))
+        check(table, None if table.signature is None else ItemLayout.of(table.signature))
     return tables
 
 

@@ -24,7 +24,7 @@ from berus.types import NestedArray, NestedSpec
 class Ref:
     """A checked copy of one value. However many items refer to it, a table stores it once."""
 
-    __slots__ = ("converted", "generation", "layout", "leaves", "location", "owner")
+    __slots__ = ("__weakref__", "converted", "generation", "layout", "leaves", "location", "owner")
 
     # Who stored the value, and where. The generation tells whether that row has been reused since.
     owner: object

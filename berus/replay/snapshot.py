@@ -10,7 +10,7 @@ from berus.replay.items import Column, ItemLayout
 from berus.replay.table import Table, settings_of
 from berus.types import NestedSpec
 
-_FORMAT = Format("berus-replay", 1)
+_FORMAT = Format("berus-replay", 2)
 
 
 class Snapshot(NamedTuple):
@@ -21,7 +21,7 @@ class Snapshot(NamedTuple):
 
     def write(self, path: PathLike, backend: str, tables: Sequence[Table]) -> None:
         described = [
-            {"settings": settings_of(table), "layout": _layout_to_json(self.layouts[table.name])}
+            {"settings": settings_of(table), "layout": layout_to_json(self.layouts[table.name])}
             for table in tables
         ]
         content = {"backend": backend, "tables": described, "state": self.state}
@@ -39,7 +39,7 @@ class Snapshot(NamedTuple):
         if set(saved) != {table.name for table in tables}:
             names = sorted(table.name for table in tables)
             raise UsageError(f"{path} holds the tables {sorted(saved)}, not {names}.")
-        layouts = {name: _layout_from_json(table["layout"]) for name, table in saved.items()}
+        layouts = {name: layout_from_json(table["layout"]) for name, table in saved.items()}
         for table in tables:
             before, now = dict(saved[table.name]["settings"]), settings_of(table)
             layout = layouts[table.name]
@@ -54,18 +54,18 @@ class Snapshot(NamedTuple):
             if changes:
                 raise UsageError(f"Table {table.name!r} differs from {path}: {'; '.join(changes)}.")
             if layout is not None and table.signature is not None:
-                layouts[table.name] = _with_classes_of(table.signature, layout)
+                layouts[table.name] = with_classes_of(table.signature, layout)
         return cls(layouts, content["state"], arrays)
 
 
-def _with_classes_of(signature: NestedSpec, layout: ItemLayout) -> ItemLayout:
+def with_classes_of(signature: NestedSpec, layout: ItemLayout) -> ItemLayout:
     """A file can only name a named tuple's class, but a signature has the class itself."""
     pairs = zip(layout.columns, keys_of(signature), strict=True)
     columns = [Column.declared(old.name, signature[key], old.stacked) for old, key in pairs]
     return ItemLayout(columns, signature)
 
 
-def _layout_to_json(layout: ItemLayout | None) -> dict[str, Any] | None:
+def layout_to_json(layout: ItemLayout | None) -> dict[str, Any] | None:
     if layout is None:
         return None
     columns = [
@@ -75,7 +75,7 @@ def _layout_to_json(layout: ItemLayout | None) -> dict[str, Any] | None:
     return {"item": spec_to_json(layout.spec), "columns": columns}
 
 
-def _layout_from_json(data: Mapping[str, Any] | None) -> ItemLayout | None:
+def layout_from_json(data: Mapping[str, Any] | None) -> ItemLayout | None:
     if data is None:
         return None
     columns = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from berus.files import Selected
 from berus.layout import ArraySpec
+from berus.replay.embedded.frames import FrameRows, as_stored
 
 LEAST_SIZE = 32
 """Shorter rows are always dense."""
@@ -47,7 +48,8 @@ class SparseRows:
 
     def __init__(self, entries: SparseArray) -> None:
         self.entries: SparseArray | None = entries
-        self._array: Any = None
+        self.array: Any = None
+        """The rows, once they are dense."""
         self._row_shape, self.dtype = entries.row_shape, entries.values.dtype
         self._bits = np.dtype(f"u{self.dtype.itemsize}")  # As bits, -0.0 is not zero.
 
@@ -66,24 +68,22 @@ class SparseRows:
     def load(cls, saved: Mapping[str, Any]) -> "SparseRows":
         return cls(SparseArray(saved["places"], saved["values"], tuple(saved["shape"].tolist())))
 
-    def save(self, rows: Any) -> Any:
+    def save(self, rows: Any, versions: Any) -> Any:
         if (entries := self.entries) is None:
-            return Selected(self._array, rows)
-        indices, values = Selected(entries.indices, rows), Selected(entries.values, rows)
+            return save_rows(self.array, rows, versions)
+        indices, values = (Selected(x, rows, versions) for x in (entries.indices, entries.values))
         return {"places": indices, "values": values, "shape": np.array(self._row_shape)}
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.storage()[0]), *self._row_shape
+        return self.storage()[0].shape[0], *self._row_shape
 
     def storage(self) -> list[Any]:
-        return (
-            [self._array] if self.entries is None else [self.entries.indices, self.entries.values]
-        )
+        return [self.array] if self.entries is None else [self.entries.indices, self.entries.values]
 
     def __setitem__(self, row: int, value: Any) -> None:
         if (entries := self.entries) is None:
-            self._array[row] = value
+            self.array[row] = value
             return
         flat = np.asarray(value, self.dtype).ravel()
         bits = flat.view(self._bits)
@@ -106,7 +106,7 @@ class SparseRows:
     def take_sparse(self, rows: Any, axis: int) -> Any:
         """A `SparseArray` if the rows are sparse, and else an array."""
         if (entries := self.entries) is None:
-            return self._array.take(rows, axis)
+            return self.array.take(rows, axis)
         indices, values = entries.indices.take(rows, axis), entries.values.take(rows, axis)
         return SparseArray(indices, values, self._row_shape)
 
@@ -117,8 +117,15 @@ class SparseRows:
     def _widen(self, entries: SparseArray, count: int) -> None:
         """Widths are powers of two, since a learner compiles anew for each."""
         if count > min(math.prod(self._row_shape) // _LEAST_SAVING, _MOST_ENTRIES):
-            self._array, self.entries = entries.dense(), None
+            self.array, self.entries = as_stored(entries.dense()), None
             return
         padding = (0, 0), (0, (1 << (count - 1).bit_length()) - entries.indices.shape[1])
         indices, values = np.pad(entries.indices, padding), np.pad(entries.values, padding)
         self.entries = SparseArray(indices, values, self._row_shape)
+
+
+def save_rows(array: Any, rows: Any, versions: Any) -> Any:
+    """Some rows of any array in a pool, for an archive."""
+    if isinstance(array, SparseRows | FrameRows):
+        return array.save(rows, versions)
+    return Selected(array, rows, versions)

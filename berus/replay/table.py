@@ -3,11 +3,12 @@
 import dataclasses
 import math
 import typing
+from collections.abc import Callable
 from typing import Any, Literal
 
 from berus.config import Count, Natural, NonNegative, Positive, checked
 from berus.errors import UsageError
-from berus.layout import array_specs
+from berus.layout import Layout, array_specs
 from berus.machine import machine_memory
 from berus.replay.items import ItemLayout
 from berus.types import NestedSpec
@@ -121,7 +122,12 @@ def check_priority(priority: Any, table: str) -> float:
     return number
 
 
-def check_fits(table: Table, layout: ItemLayout | None, rows_per_item: int = 1) -> None:
+def check_fits(
+    table: Table,
+    layout: ItemLayout | None,
+    rows_per_item: int = 1,
+    row_bytes: Callable[[Layout], int] = lambda layout: layout.nbytes,
+) -> None:
     """Raises if the least that a full table could take is more than the machine has.
 
     Items may share values, so fields with one layout count once, and a sequence counts as
@@ -130,7 +136,7 @@ def check_fits(table: Table, layout: ItemLayout | None, rows_per_item: int = 1) 
     item_bytes = _BOOKKEEPING_BYTES
     if layout is not None:
         layouts = {column.layout for column in layout.columns}
-        item_bytes += rows_per_item * sum(layout.nbytes for layout in layouts)
+        item_bytes += rows_per_item * sum(map(row_bytes, layouts))
     needed, available = table.max_size * item_bytes, machine_memory()
     if needed > available:
         raise UsageError(

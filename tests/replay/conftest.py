@@ -1,16 +1,19 @@
-"""Runs a test on both back ends, and gives it short ways to fill a table and read it."""
+"""Runs a test on both back ends and over Ray, with short ways to fill a table and read it."""
 
 import contextlib
+import functools
 import importlib.util
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import dm_env
 import numpy as np
 import pytest
 
 from berus import adders, replay
+from berus.replay.base import checked_prefill, checked_tables
 
 
 @pytest.fixture
@@ -26,16 +29,60 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def idle_servers():
+    """A private Ray, and a list of its replay servers that no test is using."""
+    pytest.importorskip("ray")
+    from berus.experiments.ray import session
+
+    with session.session(session.PRIVATE, 1):
+        yield []
+
+
 @pytest.fixture
-def make(backend):
-    """`make_replay` on the back end under test. Its replays are closed afterwards."""
+def make_on_ray(idle_servers):
+    """Like `make_replay`, by the route that `--actors` takes. A server is slow to start."""
+    from berus.experiments.ray import replay_server
+
+    used = []
+
+    def make(tables, timeout, restore=None, **options):
+        tables = checked_tables(tables, lambda *_: None)
+        if "prefill" in options:  # An iterator cannot be sent.
+            options["prefill"] = checked_prefill(tables, options["prefill"], restore)
+        server = idle_servers.pop() if idle_servers else replay_server.spawn_server("embedded", 8)
+        used.append(server)
+        if restore is not None:
+            replay_server.upload(server, Path(restore))
+        made = replay_server.start_server(server, tables, **options).connect(tables, timeout)
+        made.save = lambda path: (made.flush(), replay_server.download(server, Path(path), ()))
+        return made
+
+    yield make
+    idle_servers.extend(used)
+
+
+ON_RAY = pytest.param("ray", marks=[pytest.mark.long, pytest.mark.xdist_group("replay on ray")])
+
+
+@pytest.fixture(params=["embedded", "reverb", ON_RAY])
+def route(request):
+    if request.param == "reverb":
+        request.getfixturevalue("needs_reverb")
+    return request.param
+
+
+@pytest.fixture
+def make(route, request):
+    """`make_replay` on the route under test. Its replays are closed afterwards."""
+    if route == "ray":
+        make_replay = request.getfixturevalue("make_on_ray")
+    else:
+        make_replay = functools.partial(replay.make_replay, backend=route)
     with contextlib.ExitStack() as stack:
-
-        def make(tables, timeout=20, **options):
-            made = replay.make_replay(tables, backend, timeout=timeout, **options)
-            return stack.enter_context(made)
-
-        yield make
+        yield lambda tables, timeout=20, **options: stack.enter_context(
+            make_replay(tables, timeout=timeout, **options)
+        )
 
 
 class Feeder:

@@ -188,8 +188,9 @@ def test_a_table_too_large_for_the_machine_is_refused_with_its_size(make, play):
     with pytest.raises(UsageError, match=r"at least 64,000,000\.0 GB"):
         make(Table(max_size=10**15))
     replay = make(Table(max_size=10**7))
+    image = np.zeros((100, 1000, 100), "u1")
     with pytest.raises(UsageError, match=r"at least 100,000\.\d GB .* At most [\d,]+ items could"):
-        play(adders.NStepTransitionAdder(replay, 1, 1.0), 0, 1, lambda _: np.zeros(10**7, "u1"))
+        play(adders.NStepTransitionAdder(replay, 1, 1.0), 0, 1, lambda _: image)
     play(adders.NStepTransitionAdder(replay, 1, 1.0), 0, 1)
     assert replay.size() == 1
 

@@ -108,7 +108,7 @@ def test_classes_that_cannot_be_imported_come_from_the_signature_or_get_a_stand_
     assert type(values[2]) is first
 
 
-def test_pending_inserts(make, backend, play, path):
+def test_pending_inserts(make, route, play, path):
     class Suffixes(adders.BaseAdder):
         def items(self, window):
             steps = list(window.steps) if window.last else []
@@ -117,7 +117,7 @@ def test_pending_inserts(make, backend, play, path):
     replay = make(Table.queue(max_size=2))
     adder = Suffixes(replay, None)
     play(adder, 0, 4)
-    if backend == "reverb":
+    if route == "reverb":
         with pytest.raises(UsageError, match="full table are pending"):
             replay.save(path)
         assert not path.exists()

@@ -52,7 +52,9 @@ def test_sequences_are_padded_with_zeros():
 )
 def test_the_data_decide_how_much_room_a_row_takes(tmp_path, set_numbers, least, most):
     tables = replay.make_replay(replay.Table(max_size=1000))
-    frames = [frame(dict.fromkeys(range(n, n + set_numbers), 1), (50, 50)) for n in range(1001)]
+    frames = [
+        frame({n + k: 100 * n + k + 1 for k in range(set_numbers)}, (50, 50)) for n in range(1001)
+    ]
     write(adders.NStepTransitionAdder(tables, 1, 1.0), frames)
     tables.save(tmp_path / "replay")
     assert least < (tmp_path / "replay").stat().st_size < most

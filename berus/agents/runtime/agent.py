@@ -14,6 +14,7 @@ import numpy as np
 import tree
 
 from berus.agents.definition import AgentDefinition
+from berus.agents.experience import Experience
 from berus.agents.policy import Policy, PolicyContext
 from berus.agents.runtime.adapter import Adapter, with_scalars
 from berus.agents.runtime.buffers import Buffer, make_buffer
@@ -32,6 +33,7 @@ from berus.loops import VectorActor
 from berus.machine import silence_tensorflow
 from berus.readings import readings_of, with_readings
 from berus.replay import Replay, Table, check_backend, make_replay
+from berus.replay.backends import restoring
 from berus.scratch import ScratchFolder
 from berus.specs import Array, EnvironmentSpec
 from berus.types import NestedArray
@@ -145,7 +147,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         inner_spec = _single_precision(self._adapter.inner_spec(spec), self._has_scalars)
         with _within_memory():
             self.definition = kind(inner_spec, config)
-            self.definition.expect_environments(count)
+            self.definition.expect_environments(self._environments_learned_from(count))
             context = PolicyContext(self._rng, count, False, _places(count, rank, num_actors))
             self._policy = self.definition.make_policy(context)
         self.num_environments = count
@@ -263,7 +265,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         if self._learner is not None and self._buffer is not None:
             state.update(learner=self._learner.save(), store=copy.deepcopy(self._buffer.save()))
         if self._replay is not None:
-            state["replay"] = LiveReplay(self._replay.save)
+            state["replay"] = LiveReplay(self._replay.save_in_parts)
         return state
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -341,6 +343,13 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         self.close()
         self._experience = self._buffer = None
 
+    def _environments_learned_from(self, own: int) -> int:
+        return own
+
+    def _buffer_plan(self, experience: Experience) -> tuple[Experience, int]:
+        """What the buffer holds, and for how many environments."""
+        return experience, self.num_environments
+
     def _make_buffer(self, saved_replay: Any) -> Buffer | None:
         """A new buffer, whose replay starts with `saved_replay` if that is not None."""
         if self._experience is None:
@@ -350,19 +359,23 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
             def open_replay(tables: Sequence[Table]) -> Replay:
                 return on_error.enter_context(self._open_replay(tables, saved_replay))
 
-            buffer = make_buffer(self._experience, self.num_environments, open_replay)
+            buffer = make_buffer(*self._buffer_plan(self._experience), open_replay)
             on_error.pop_all()
         return buffer
 
     def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
         """`saved` is None, the path of a file that `Replay.save` wrote, or that file's bytes."""
-        if not isinstance(saved, np.ndarray):
-            return open_tables(tables, self._backend, self._replay_seed, saved)
-        with ScratchFolder() as folder:
-            with writing(file := folder / "replay.npz"):
-                file.write_bytes(saved.data)
-            name = "the state's replay"
-            return open_tables(tables, self._backend, self._replay_seed, file, name=name)
+        with contextlib.ExitStack() as stack:
+            file, name = saved, None
+            if isinstance(saved, np.ndarray):
+                file, name = (
+                    stack.enter_context(ScratchFolder()) / "replay.npz",
+                    "the state's replay",
+                )
+                with writing(file):
+                    file.write_bytes(saved.data)
+            with restoring(file, name):
+                return make_replay(tables, self._backend, seed=self._replay_seed, restore=file)
 
     def _make_learner(self, buffer: Buffer, seed: int) -> "CompiledLearner | None":
         from berus.agents.runtime.learner import CompiledLearner
@@ -424,27 +437,6 @@ def _within_memory() -> Iterator[None]:
         raise UsageError(
             f"The agent does not fit in memory{cause}. Lower the options that set its sizes."
         ) from None
-
-
-def open_tables(
-    tables: Sequence[Table],
-    backend: str,
-    seed: int,
-    file: PathLike | None,
-    *,
-    name: str | None = None,
-    allow_remote: bool = False,
-) -> Replay:
-    """`make_replay`, with a missing or damaged `file` reported as a UsageError.
-
-    If `file` is a temporary copy, `name` says what to call it in such an error.
-    """
-    try:
-        return make_replay(tables, backend, seed=seed, restore=file, allow_remote=allow_remote)
-    except FileNotFoundError:
-        raise UsageError(f"{name or file} is missing.") from None
-    except ValueError as error:
-        raise UsageError(str(error).replace(str(file), name) if name else str(error)) from None
 
 
 def _single_precision(spec: EnvironmentSpec, scalar_rewards: bool) -> EnvironmentSpec:

@@ -2,18 +2,20 @@
 
 The folder has a state file, and a file for each replay in the state. Replay files get new names
 each time, and the state file refers to them, so renaming it replaces the whole checkpoint at once.
+A large replay also has parts, which later checkpoints share for as long as their rows are in use.
 """
 
 import contextlib
 import dataclasses
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from berus.errors import UsageError
 from berus.files import Format, PathLike, drafts_of
 from berus.readings import version_1_readings
+from berus.replay.parts import PART_FILES, parts_in
 from berus.specs import EnvironmentSpec
 from berus.state_files import read_state, write_state
 
@@ -23,7 +25,7 @@ _FORMAT = Format("berus-checkpoint", 2)
 _SUFFIX = "[0-9a-f]" * 8
 _REPLAY = f"replay-{_SUFFIX}.npz"
 _VERSION_1_MEMBER = f"team-{_SUFFIX}/[0-9]*"
-_PATTERNS = (STATE, _REPLAY, f"{_VERSION_1_MEMBER}/{STATE}", f"{_VERSION_1_MEMBER}/{_REPLAY}")
+_PATTERNS = (STATE, _REPLAY, PART_FILES, *(f"{_VERSION_1_MEMBER}/{x}" for x in (STATE, _REPLAY)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +35,8 @@ class LiveReplay:
     In the state that `Checkpoint.read` gives, the path of the replay's file takes its place.
     """
 
-    save: Callable[[Path], None]
-    """Writes the tables to a file, as `Replay.save` does."""
+    save: Callable[[Path, Collection[str]], list[str]]
+    """Writes the tables, as `Replay.save_in_parts` does."""
 
 
 class Checkpoint(NamedTuple):
@@ -76,8 +78,7 @@ def write_checkpoint(directory: PathLike, state: Mapping[str, Any]) -> None:
         if not isinstance(leaf, LiveReplay):
             return None
         path = folder / f"replay-{uuid.uuid4().hex[:8]}.npz"
-        leaf.save(path)
-        current.add(path)
+        current.update([path], (folder / name for name in leaf.save(path, parts_in(folder))))
         return path.name
 
     write_state(folder / STATE, _FORMAT, state, write_replay)

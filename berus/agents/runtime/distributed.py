@@ -12,17 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from berus.agents.definition import AgentDefinition, Update
-from berus.agents.experience import Queued, Replayed, Rollouts
+from berus.agents.experience import Experience, Queued, Replayed, Rollouts
 from berus.agents.runtime.agent import DefinedAgent
-from berus.agents.runtime.buffers import Buffer, ReplayBuffer, fused_updates
+from berus.agents.runtime.buffers import Buffer, ReplayBuffer, ReplayFactory, fused_updates
 from berus.agents.runtime.learner import CompiledLearner, Gradients, Progress
+from berus.agents.runtime.remote_rollouts import for_an_actor, observe_rollout
 from berus.errors import UsageError
-from berus.networks import SeenScale
-from berus.replay import Replay, Table, connect
+from berus.networks import PerEnvironment, SeenScale
+from berus.replay import Replay, Table
 from berus.specs import EnvironmentSpec
-
-_NO_TIMEOUT = 1e9
-"""Either side may hold the other back for any time. A dead server is noticed all the same."""
 
 
 class Weights(NamedTuple):
@@ -42,13 +40,16 @@ class AgentSpec(NamedTuple):
     config: Mapping[str, Any]
     num_environments: int
     """Of each actor."""
+    num_actors: int = 1
+    backend: str = "embedded"
+    """For the side tables of `Rollouts`, which the learner holds."""
 
 
 class LearnerClient(NamedTuple):
     """How an actor worker reaches the learner worker and its replay table."""
 
-    replay_address: str | None
-    """None for an agent that sends gradients, which has no table."""
+    connect: ReplayFactory | None
+    """None for an agent with `Rollouts`, whose actors write to no table."""
     request_weights: Callable[[int], "Future[Weights | None]"]
     """Asks for weights that are newer than a version. The answer is None if there are none."""
     send_gradients: Callable[[Gradients], Weights]
@@ -56,23 +57,22 @@ class LearnerClient(NamedTuple):
 
 class _Worker(DefinedAgent):
     def __init__(self, spec: AgentSpec, seed: int, rank: int = 0, num_actors: int = 1) -> None:
-        kind, environment_spec, config, count = spec
-        # The back end goes unused, since each kind of worker opens its replay in its own way.
+        kind, environment_spec, config, count, self._num_actors, backend = spec
         super().__init__(
-            kind,
-            environment_spec,
-            config,
-            seed,
-            "embedded",
-            count,
-            rank=rank,
-            num_actors=num_actors,
+            kind, environment_spec, config, seed, backend, count, rank=rank, num_actors=num_actors
         )
+
+    @property
+    def sends_rollouts(self) -> bool:
+        """Whether the actors take turns with the learner, which learns from all their rollouts."""
+        return isinstance(self._experience, Rollouts) and not self.definition.sends_gradients
 
     def _published_variables(self) -> Sequence[Any]:
         """An actor that computes priorities or gradients needs more than its policy's variables."""
-        if self.definition.sends_gradients or getattr(self._experience, "priorities", None):
+        if self.definition.sends_gradients:
             return self._all_variables()
+        if getattr(self._experience, "priorities", None):
+            return [v for v in self._all_variables() if not PerEnvironment.owns(v)]
         return self._acting_variables()
 
     @functools.cached_property
@@ -81,31 +81,46 @@ class _Worker(DefinedAgent):
 
 
 class LearnerWorker(_Worker):
-    """Learns from a table on a Reverb server, or from the gradients that actors send.
+    """Learns from a table on a server, or from the rollouts or the gradients that actors send.
 
     The table belongs to the server, so it is no part of this worker's state.
     """
 
-    def __init__(self, spec: AgentSpec, seed: int, start_server: Callable[[Table], str]) -> None:
-        """`start_server` starts a Reverb server for a table, and returns its address."""
+    def __init__(
+        self, spec: AgentSpec, seed: int, start_server: Callable[[Sequence[Table]], ReplayFactory]
+    ) -> None:
+        """`start_server` starts a server for some tables, and returns the way to connect to it."""
         self._start_server = start_server
-        self.replay_address: str | None = None
+        self._connect: ReplayFactory | None = None
         self._samples_per_call = 0
         """The most items that one call of `learn` samples."""
         self._version = 0
         super().__init__(spec, seed)
-        if self._replay is None and not self.definition.sends_gradients:
-            raise _cannot_have_actors(self.definition)
+        if self._buffer is None:
+            raise UsageError(
+                f"{type(self.definition).__name__} has no learner apart from its actor, so it "
+                "cannot have --actors. Use --envs N with --subprocess."
+            )
         self._publish()
 
     def learn(self) -> bool:
         """Makes one compiled call's updates if the table allows it, and returns whether it did."""
         assert self._learner is not None
         assert self._buffer is not None
-        if self._replay is None or not self._replay.can_sample(self._samples_per_call):
+        replay = self._replay
+        if self._connect is None or replay is None or not replay.can_sample(self._samples_per_call):
             return False
         self._after_update(self._learner.learn_from(self._buffer))
         return True
+
+    def learn_from_rollouts(self, rollouts: Mapping[int, Sequence[Any]]) -> Weights:
+        """Learns from what `take_rollout` gave, by rank. A missing actor's steps are padding."""
+        assert self._learner is not None
+        assert self._buffer is not None
+        for rank, leaves in sorted(rollouts.items()):
+            observe_rollout(self._buffer, rank * self.num_environments, leaves)
+        self._after_update(self._learner.learn_from(self._buffer))
+        return self.weights
 
     def apply_gradients(self, gradients: Gradients) -> Weights:
         """Makes one update with an actor's gradients, and returns the new weights."""
@@ -121,10 +136,10 @@ class LearnerWorker(_Worker):
         if policy_state is not None:
             self._policy.restore(policy_state)
 
-    def checkpoint_state(self) -> dict[str, Any]:
-        return {key: part for key, part in super().checkpoint_state().items() if key != "replay"}
-
-    save = checkpoint_state
+    def save(self) -> dict[str, Any]:
+        if self._connect is None:
+            return super().save()
+        return {key: part for key, part in self.checkpoint_state().items() if key != "replay"}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
@@ -134,19 +149,30 @@ class LearnerWorker(_Worker):
         super().restore_weights(state)
         self._publish()
 
+    def _environments_learned_from(self, own: int) -> int:
+        return own if self.definition.sends_gradients else own * self._num_actors
+
+    def _buffer_plan(self, experience: Experience) -> tuple[Experience, int]:
+        return experience, self.num_environments * (self._num_actors if self.sends_rollouts else 1)
+
     def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
-        if self.replay_address is None:
-            experience = self._experience
-            if not isinstance(experience, Replayed | Queued):
-                raise _cannot_have_actors(self.definition)
+        experience = self._experience
+        if self.sends_rollouts:
+            return super()._open_replay(tables, saved)
+        if not isinstance(experience, Replayed | Queued):
+            raise UsageError(
+                f"{type(self.definition).__name__} has side tables, so its actors cannot send "
+                "gradients. Set sends_gradients = False, and they send their rollouts."
+            )
+        if self._connect is None:
             [table] = tables
             if isinstance(experience, Queued):
                 self._samples_per_call = experience.batch_size
             else:
                 updates = self.definition.updates()
                 table, self._samples_per_call = _with_rate_limit(table, experience, updates)
-            self.replay_address = self._start_server(table)
-        return connect(self.replay_address, timeout=_NO_TIMEOUT)
+            self._connect = self._start_server([table])
+        return self._connect(tables)
 
     def _after_update(self, progress: Progress) -> None:
         assert self._learner is not None
@@ -161,42 +187,58 @@ class LearnerWorker(_Worker):
 
 
 class ActorWorker(_Worker):
-    """Acts, and either writes to the learner's table or sends it gradients.
+    """Acts, and writes to the learner's table, or sends it gradients, or collects a rollout.
 
-    It requests weights every `refresh_steps` steps, and goes on acting until they arrive.
+    With a table, it requests weights every `refresh_steps` steps, and goes on until they arrive.
     """
 
     def __init__(
-        self,
-        spec: AgentSpec,
-        seed: int,
-        client: LearnerClient,
-        *,
-        refresh_steps: int,
-        rank: int,
-        num_actors: int,
+        self, spec: AgentSpec, seed: int, client: LearnerClient, *, refresh_steps: int, rank: int
     ) -> None:
         self._client, self._refresh_steps = client, refresh_steps
-        super().__init__(spec, seed, rank, num_actors)
+        super().__init__(spec, seed, rank, spec.num_actors)
         self._variables = self._published_variables()
         self._request: Future[Weights | None] | None = None
         self._version = self._steps_since_request = 0
-        self._set_weights(client.request_weights(0).result())
+        self.take_weights(client.request_weights(0).result())
 
     def update(self, wait: bool = False) -> None:
+        if self.sends_rollouts:
+            return
         if self._learner is not None and self._buffer is not None:
             if self._buffer.should_update(self.steps):
                 gradients = self._learner.compute_gradients(self._buffer)
                 scales = [variable.numpy() for variable in self._scales]
-                self._set_weights(self._client.send_gradients(gradients._replace(scales=scales)))
+                self.take_weights(self._client.send_gradients(gradients._replace(scales=scales)))
             return
         self._steps_since_request += self.num_environments
         if self._request is None and (wait or self._steps_since_request >= self._refresh_steps):
             self._request = self._client.request_weights(self._version)
             self._steps_since_request = 0
         if self._request is not None and (wait or self._request.done()):
-            self._set_weights(self._request.result())
+            self.take_weights(self._request.result())
             self._request = None
+
+    def take_weights(self, weights: Weights | None) -> None:
+        """Acts with these from now on. None changes nothing."""
+        if weights is None:
+            return
+        self._version = weights.version
+        for variable, value in zip(self._variables, weights.values, strict=True):
+            variable.assign(np.array(value))  # The message's own arrays may be read-only.
+        self._policy.refresh()
+        if isinstance(self._buffer, ReplayBuffer):
+            self._buffer.highest_priority = weights.highest_priority
+
+    def has_rollout(self) -> bool:
+        """Whether it must take no further step before `take_rollout`."""
+        assert self._buffer is not None
+        return self.sends_rollouts and self._buffer.should_update(self.steps)
+
+    def take_rollout(self) -> list[Any]:
+        """The leaves of its `Rollout`."""
+        assert self._buffer is not None
+        return [leaf[0] for leaf in self._buffer.sample().data]
 
     def flush(self) -> None:
         """Delivers the items that the adders have made but not yet sent."""
@@ -211,22 +253,17 @@ class ActorWorker(_Worker):
         """Takes back what `save_policy_state` gave, in this worker or another."""
         self._policy.restore(state)
 
+    def _buffer_plan(self, experience: Experience) -> tuple[Experience, int]:
+        if isinstance(experience, Rollouts) and self.sends_rollouts:
+            experience = for_an_actor(experience, self._num_actors)
+        return experience, self.num_environments
+
     def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
-        assert self._client.replay_address is not None
-        return connect(self._client.replay_address, timeout=_NO_TIMEOUT)
+        assert self._client.connect is not None
+        return self._client.connect(tables)
 
     def _make_learner(self, buffer: Buffer, seed: int) -> CompiledLearner | None:
         return super()._make_learner(buffer, seed) if self.definition.sends_gradients else None
-
-    def _set_weights(self, weights: Weights | None) -> None:
-        if weights is None:
-            return
-        self._version = weights.version
-        for variable, value in zip(self._variables, weights.values, strict=True):
-            variable.assign(np.array(value))  # The message's own arrays may be read-only.
-        self._policy.refresh()
-        if isinstance(self._buffer, ReplayBuffer):
-            self._buffer.highest_priority = weights.highest_priority
 
 
 def _with_rate_limit(
@@ -241,17 +278,3 @@ def _with_rate_limit(
     # Room for a few calls and a few dozen items, so that both sides can work at once.
     error_buffer = max(4 * per_call, 64 * ratio)
     return dataclasses.replace(table, samples_per_insert=ratio, error_buffer=error_buffer), per_call
-
-
-def _cannot_have_actors(definition: AgentDefinition) -> UsageError:
-    is_on_policy = isinstance(definition.experience(), Rollouts)
-    reason = (
-        "learns only from its latest policy"
-        if is_on_policy
-        else "has no learner apart from its actor"
-    )
-    return UsageError(
-        f"{type(definition).__name__} {reason}, so it cannot have --actors. Use --envs N with "
-        "--subprocess, or an agent that replays, queues or sends gradients, such as dqn, impala "
-        "or a3c."
-    )

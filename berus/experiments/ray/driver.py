@@ -2,6 +2,7 @@
 
 It is in the user's process, the only one that touches the run's folder. It hands out the steps in
 short chunks, so it always knows the totals, and an actor that dies loses only one chunk.
+For an agent that learns from rollouts, it also makes the actors take turns with the learner.
 """
 
 import contextlib
@@ -40,7 +41,7 @@ def ray_runner(
     payload = Payload(config, user_modules())
     with (
         session.session(address, num_actors + 1),
-        contextlib.closing(RemoteLearner(payload, config.agent.replay == "reverb", say)) as learner,
+        contextlib.closing(RemoteLearner(payload, config.agent.replay, num_actors, say)) as learner,
     ):
         is_cluster = address != session.PRIVATE or session.has_several_nodes()
         learner.start(None if checkpoint is None else checkpoint.agent, is_cluster)
@@ -61,6 +62,8 @@ class _WorkerSlot:
     assigned_steps: int = 0
     """The most steps that it may take in its present chunk. 0 while it has none."""
     steps_per_chunk: int = _MIN_STEPS_PER_CHUNK
+    new_weights: Any = None
+    """A reference to the weights for its next chunk, if it does not request them itself."""
 
 
 class _PendingCall(NamedTuple):
@@ -92,6 +95,8 @@ class _RayRunner(Runner):
         self._payload, self._refresh_steps, self._say = payload, refresh_steps, say
         self._actors = [_WorkerSlot(f"actor {rank}") for rank in range(num_actors)]
         self._idle_ranks: list[int] = []
+        self._rollouts: dict[int, list[Any]] = {}
+        """By rank, those that wait for the other actors'."""
         self._evaluator = _WorkerSlot("the evaluator")
         self._evaluations: list[_Evaluation] = []
         """The one that is being played, and the newest that waits."""
@@ -123,6 +128,7 @@ class _RayRunner(Runner):
         else:
             self._start_timeout.check()
         self._poll()
+        self._learn_from_rollouts()
         self._assign_chunks()
         if self.agent.steps >= self._total:
             self.agent.catch_up(stop)
@@ -205,7 +211,8 @@ class _RayRunner(Runner):
             slot = self._actors[rank]
             slot.assigned_steps = min(slot.steps_per_chunk, -(-left // len(self._actors)))
             left -= slot.assigned_steps
-            call = slot.process.run_chunk.remote(slot.assigned_steps, steps)
+            call = slot.process.run_chunk.remote(slot.assigned_steps, steps, slot.new_weights)
+            slot.new_weights = None
             self._track(call, rank, functools.partial(self._on_chunk_result, rank))
 
     def _track(self, call: Any, rank: int, on_result: Callable[[Any], None]) -> None:
@@ -225,7 +232,20 @@ class _RayRunner(Runner):
             self.agent.policy_state = chunk.policy_state
         slot.assigned_steps, slot.failures_in_a_row = 0, 0
         slot.steps_per_chunk = max(_MIN_STEPS_PER_CHUNK, 2 * chunk.steps)
-        self._idle_ranks.append(rank)
+        if chunk.rollout is None:
+            self._idle_ranks.append(rank)
+        else:
+            self._rollouts[rank] = chunk.rollout
+
+    def _learn_from_rollouts(self) -> None:
+        """It waits for every actor that acts, but not for one that is yet to start or restart."""
+        is_busy = self._idle_ranks or any(slot.assigned_steps for slot in self._actors)
+        if self._rollouts and (not is_busy or self.agent.steps >= self._total):
+            weights = self.agent.process.learn_from_rollouts.remote(self._rollouts)
+            for slot in self._actors:
+                slot.new_weights = weights
+            self._idle_ranks += self._rollouts
+            self._rollouts = {}
 
     def _environments_of(self, rank: int) -> slice:
         return slice(rank * self._envs, (rank + 1) * self._envs)

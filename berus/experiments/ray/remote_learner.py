@@ -1,6 +1,7 @@
 """The learner and the replay server of a distributed run, as the user's process sees them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,13 @@ from typing import Any
 import ray
 
 from berus.agents.runtime.checkpoint import LiveReplay
-from berus.errors import UsageError
 from berus.experiments.ray import session
-from berus.experiments.ray.workers import BLOCK_BYTES, Learner, ReplayServer
+from berus.experiments.ray.replay_server import ReplayAddress, download, spawn_server, upload
+from berus.experiments.ray.workers import Learner
 from berus.experiments.runner import CHUNK_SECONDS, ShouldStop
-from berus.files import atomic_write
 from berus.loggers.throttle import Throttle
 from berus.payload import Payload
+from berus.replay.backends import restoring
 
 _LEARNER, _SERVER = "learner", "replay server"
 _REPLY_SECONDS = 5
@@ -25,20 +26,25 @@ class RemoteLearner:
 
     Attributes:
         process: The learner's Ray actor.
-        replay_address: Where actors reach the table. None for an agent that sends gradients.
+        replay_address: Where actors reach the table. None if they send rollouts or gradients.
         metrics: The latest that `check` has received.
         steps: The steps of all actors. The runner sets it, and the learner saves it.
         policy_state: Likewise, what one actor's policy keeps from episode to episode.
     """
 
-    def __init__(self, payload: Payload, has_table: bool, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, payload: Payload, backend: str, num_actors: int, say: Callable[[str], None]
+    ) -> None:
+        self._num_actors = num_actors
         self.steps = 0
         self.policy_state: Mapping[str, Any] | None = None
-        self.replay_address: str | None = None
+        self.replay_address: ReplayAddress | None = None
         gpus = min(1, ray.cluster_resources().get("GPU", 0))
         self.process = session.spawn(Learner, num_cpus=1, num_gpus=gpus)
         self._loaded = self.process.load.remote(payload)
-        self._server = session.spawn(ReplayServer, num_cpus=0) if has_table else None
+        # Only the learner can tell if the agent has a table, and waiting for that would be slow.
+        self._server = spawn_server(backend, num_actors)
+        self._server_result = functools.partial(self._result, _SERVER)
         self._say = say
         self._start_timeout = session.StartTimeout("the learner", say)
         self._status_calls: dict[Any, str] = {}
@@ -48,20 +54,23 @@ class RemoteLearner:
     def start(self, state: Mapping[str, Any] | None, is_cluster: bool) -> None:
         """Starts from the agent's `state` in a checkpoint, if one is given.
 
-        Only with `is_cluster` can other hosts reach the table.
+        Only with `is_cluster` can other hosts reach a Reverb server.
         """
         while not ray.wait([self._loaded], timeout=1)[0]:
             self._start_timeout.check()
         self._result(_LEARNER, self._loaded)
         if state is not None:
             self.policy_state, state = state["policy"], dict(state)
-            if (table := state.pop("replay", None)) is not None:
-                self._upload_table(table)
-        call = self.process.start.remote(self._server, is_cluster, state)
-        self.replay_address = self._result(_LEARNER, call)
-        if self.replay_address is not None and is_cluster:
+            if isinstance(state.get("replay"), Path):
+                with restoring(path := state.pop("replay")):
+                    upload(self._server, path, self._server_result)
+        call = self.process.start.remote(self._server, is_cluster, self._num_actors, state)
+        self.replay_address = address = self._result(_LEARNER, call)
+        if address is None:
+            self._stop_server()
+        elif address.reverb is not None and is_cluster:
             self._say(
-                f"The Reverb server at {self.replay_address} is open to other hosts, for the "
+                f"The Reverb server at {address.reverb} is open to other hosts, for the "
                 "cluster's sake, and has no authentication. Keep others out with a firewall."
             )
 
@@ -87,7 +96,8 @@ class RemoteLearner:
 
     def checkpoint_state(self) -> dict[str, Any]:
         call = self.process.save.remote(self.steps, self.policy_state)
-        replay = {} if self._server is None else {"replay": LiveReplay(self._download_table)}
+        save = functools.partial(download, self._server, result=self._server_result)
+        replay = {} if self._server is None else {"replay": LiveReplay(save)}
         return {**self._result(_LEARNER, call), **replay}
 
     def restore_weights(self, state: Mapping[str, Any]) -> None:
@@ -99,25 +109,14 @@ class RemoteLearner:
 
     def close(self) -> None:
         session.kill(self.process)
+        self._stop_server()
+
+    def _stop_server(self) -> None:
         if self._server is not None:
             with contextlib.suppress(ray.exceptions.RayError):
                 ray.get(self._server.close.remote(), timeout=_REPLY_SECONDS)
             session.kill(self._server)
-
-    def _download_table(self, path: Path) -> None:
-        server: Any = self._server
-        size = self._result(_SERVER, server.save.remote())
-        with atomic_write(path) as file:
-            for start in range(0, size, BLOCK_BYTES):
-                file.write(self._result(_SERVER, server.read_block.remote(start)))
-
-    def _upload_table(self, path: Path) -> None:
-        server: Any = self._server
-        if not path.is_file() or not path.stat().st_size:
-            raise UsageError(f"{path} is missing or empty.")
-        with path.open("rb") as file:
-            while block := file.read(BLOCK_BYTES):
-                self._result(_SERVER, server.append_block.remote(block, str(path)))
+            self._server = None
 
     def _result(self, who: str, call: Any) -> Any:
         try:

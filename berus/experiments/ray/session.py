@@ -4,17 +4,14 @@ import contextlib
 import importlib.util
 import logging
 import os
-import secrets
 import signal
 import socket
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 from berus.errors import UsageError
-from berus.scratch import ScratchFolder
+from berus.experiments.ray.private import private_options
 from berus.signals import handler_kept
 
 PRIVATE = "local"
@@ -23,12 +20,6 @@ START_SECONDS = 600
 
 _NOTE_SECONDS = 60
 _CONNECT_SECONDS = 5
-_OBJECT_STORE_BYTES = 2**30
-_PRIVATE_SETTINGS = {
-    "RAY_AUTH_MODE": "token",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this is what keeps to loopback.
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
 
 
 class Died(ConnectionError):
@@ -39,10 +30,7 @@ def check_ray(address: object) -> None:
     if not isinstance(address, str) or not address:
         raise UsageError(f'ray is {address!r}, but it must be an address, "auto" or "local".')
     if importlib.util.find_spec("ray") is None:
-        raise UsageError(
-            "Ray is not installed. It needs Python 3.11 or later. In your clone of berus, run: "
-            'pip install ".[ray]"'
-        )
+        raise UsageError('Ray is not installed. In your clone of berus, run: pip install ".[ray]"')
 
 
 @contextlib.contextmanager
@@ -57,8 +45,10 @@ def session(address: str, cpus: int) -> Iterator[None]:
         import ray
 
         if not ray.is_initialized():
-            options = stack.enter_context(_private(cpus)) if address == PRIVATE else {}
-            stack.callback(ray.shutdown, wait_for_processes=True)
+            is_private = address == PRIVATE
+            options = stack.enter_context(private_options(cpus)) if is_private else {}
+            # The folder of a private instance is removed next. An older Ray lacks this option.
+            stack.callback(ray.shutdown, **({"wait_for_processes": True} if is_private else {}))
             with handler_kept(signal.SIGTERM):  # Ray puts its own in place.
                 _start(address, options)
         yield
@@ -68,39 +58,6 @@ def has_several_nodes() -> bool:
     import ray
 
     return sum(node["Alive"] for node in ray.nodes()) > 1  # type: ignore[no-untyped-call]
-
-
-@contextlib.contextmanager
-def _private(cpus: int) -> Iterator[dict[str, Any]]:
-    """Options for a Ray that contacts nothing outside this machine, and leaves no files behind."""
-    from ray import _raylet
-    from ray._private import node, ray_constants
-
-    forget_token = _raylet.AuthenticationTokenLoader.instance().reset_cache  # type: ignore[attr-defined]
-    with (
-        ScratchFolder(_short_temporary()) as folder,
-        # With a token given, Ray writes none into the home folder.
-        mock.patch.dict(os.environ, _PRIVATE_SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32)),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # That process asks clouds' metadata addresses, even with the dashboard and reports off.
-        mock.patch.object(node.Node, "start_api_server", return_value=None),
-    ):
-        forget_token()
-        try:
-            yield {
-                "num_cpus": cpus,
-                "include_dashboard": False,
-                "object_store_memory": _OBJECT_STORE_BYTES,
-                "_temp_dir": str(folder),
-            }
-        finally:
-            forget_token()
-
-
-def _short_temporary() -> str:
-    """Ray's sockets lie some 60 characters deeper, and their paths may have about 100."""
-    usual = tempfile.gettempdir()
-    return usual if len(usual) < 25 or not os.access("/tmp", os.W_OK) else "/tmp"
 
 
 def _start(address: str, options: dict[str, Any]) -> None:
@@ -124,11 +81,11 @@ def _probe(address: str) -> None:
     socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
 
 
-def spawn(kind: type, **resources: float) -> Any:
+def spawn(kind: type, *arguments: Any, **options: float) -> Any:
     """A process of the cluster, with an instance of `kind` in it."""
     import ray
 
-    return ray.remote(kind).options(**resources).remote()
+    return ray.remote(kind).options(**options).remote(*arguments)
 
 
 def result(reference: Any) -> Any:

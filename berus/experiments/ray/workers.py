@@ -1,4 +1,4 @@
-"""What runs in each process of a distributed training run. Each class is a Ray actor."""
+"""The learner, the actors and the evaluator of a distributed run. Each class is a Ray actor."""
 
 import contextlib
 import os
@@ -7,29 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ray
-
-from berus.agents.runtime.agent import open_tables
 from berus.agents.runtime.saved_policy import actor_from
 from berus.experiments.evaluation import Scores
 from berus.experiments.ray import session
+from berus.experiments.ray.replay_server import ReplayAddress, start_server
 from berus.experiments.runner import ExperimentConfig
-from berus.files import writing
-from berus.layout import spec_from_json, spec_to_json
 from berus.loggers import Counter, Logger, LoggingData
 from berus.loops import VectorLoop
 from berus.machine import share_gpu, silence_tensorflow, single_thread_environment
 from berus.payload import Payload
 from berus.replay import Table
-from berus.replay.reverb.loopback import bypass_proxy, host_of
-from berus.replay.table import settings_of
-from berus.scratch import ScratchFolder
 from berus.wrappers.state import restore_wrappers, save_wrappers
 
 if TYPE_CHECKING:
     from berus.agents.runtime.distributed import AgentSpec, Weights
 
-BLOCK_BYTES = 16 * 2**20
 _MAX_CHUNK_SECONDS = 0.5
 _IDLE_SECONDS = 0.005
 
@@ -42,6 +34,8 @@ class ChunkResult(NamedTuple):
     """The loop's rows. Their "steps" count from the start of the chunk."""
     wrapper_states: list[Any]
     policy_state: dict[str, Any]
+    rollout: list[Any] | None
+    """If the actor has completed one. It then needs the weights that are learned from it."""
 
 
 class _ListLogger(list[LoggingData], Logger):
@@ -65,89 +59,41 @@ class _Process:
     def _limit_devices(self) -> None:
         os.environ.update(single_thread_environment(), CUDA_VISIBLE_DEVICES="")
 
-    def _agent_spec(self) -> "AgentSpec":
+    def _agent_spec(self, num_actors: int) -> "AgentSpec":
         from berus.agents.runtime.distributed import AgentSpec
 
         config = self._config
         assert self._kind is not None
-        return AgentSpec(self._kind, config.spec, config.options, config.envs)
-
-
-class ReplayServer:
-    """A Reverb server. Its table travels in blocks, since the run's folder may be elsewhere."""
-
-    def __init__(self) -> None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        self._folder = ScratchFolder()
-        self._file = self._folder.path / "table.npz"
-        self._origin: str | None = None
-        self._replay: Any = None
-        silence_tensorflow()
-        import reverb  # noqa: F401
-
-    def append_block(self, block: bytes, origin: str) -> None:
-        """Receives the next part of a saved table, from the file `origin`, before `start`."""
-        self._origin = origin
-        with writing(self._file), self._file.open("ab") as file:
-            file.write(block)
-
-    def start(self, settings: Mapping[str, Any], signature: Mapping[str, Any], remote: bool) -> str:
-        """Returns the server's address. With `remote`, other hosts can reach it."""
-        table = Table(**settings, signature=spec_from_json(signature))
-        saved = None if self._origin is None else self._file
-        self._replay = open_tables(
-            [table], "reverb", 0, saved, name=self._origin, allow_remote=remote
+        return AgentSpec(
+            self._kind, config.spec, config.options, config.envs, num_actors, config.agent.replay
         )
-        self._file.unlink(missing_ok=True)
-        if not remote:
-            return str(self._replay.server_address)
-        port = self._replay.server_address.rpartition(":")[2]
-        host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-    def status(self) -> dict[str, int]:
-        limiter = self._replay.limiter()
-        return {"inserts": limiter.inserts, "samples": limiter.samples}
-
-    def save(self) -> int:
-        """Saves the table for `read_block`, and returns the size in bytes."""
-        self._replay.save(self._file)
-        return self._file.stat().st_size
-
-    def read_block(self, start: int) -> bytes:
-        with self._file.open("rb") as file:
-            file.seek(start)
-            return file.read(BLOCK_BYTES)
-
-    def close(self) -> None:
-        self._folder.cleanup()
-        if self._replay is not None:
-            self._replay.close()
 
 
 class Learner(_Process):
     """Learns on a thread of its own, so that actors can get their weights at any time."""
 
-    def start(self, server: Any, remote: bool, state: Mapping[str, Any] | None) -> str | None:
-        """Has `server` start the table, if the agent has one, and returns its address."""
+    def start(
+        self, server: Any, remote: bool, num_actors: int, state: Mapping[str, Any] | None
+    ) -> ReplayAddress | None:
+        """Has `server` start the table, if the actors write to one, and returns its address."""
         from berus.agents.runtime.distributed import LearnerWorker
 
-        def start_server(table: Table) -> str:
-            described = settings_of(table), spec_to_json(table.signature)
-            address = str(session.result(server.start.remote(*described, remote)))
-            bypass_proxy(host_of(address))
-            return address
+        address = None
 
-        self._worker = LearnerWorker(
-            self._agent_spec(), self._config.seed_for("agent"), start_server
-        )
+        def start(tables: Sequence[Table]) -> Any:
+            nonlocal address
+            address = start_server(server, tables, remote, seed=self._config.seed_for("table"))
+            return address.connect
+
+        seed = self._config.seed_for("agent")
+        self._worker = LearnerWorker(self._agent_spec(num_actors), seed, start)
         if state is not None:
             self._worker.restore(state)
         self._thread = ThreadPoolExecutor(1)
         self._error: BaseException | None = None
-        if self._worker.replay_address is not None:
+        if address is not None:
             self._thread.submit(self._keep_learning)
-        return self._worker.replay_address
+        return address
 
     def weights(self, known_version: int) -> "Weights | None":
         """The latest weights, unless the caller has them already."""
@@ -156,6 +102,13 @@ class Learner(_Process):
 
     def apply_gradients(self, gradients: Any) -> "Weights":
         return self._worker.apply_gradients(gradients)
+
+    def learn_from_rollouts(self, rollouts: Mapping[int, Sequence[Any]]) -> "Weights":
+        try:
+            return self._worker.learn_from_rollouts(rollouts)
+        except BaseException as error:
+            self._error = error
+            raise
 
     def status(self) -> Mapping[str, Any]:
         """The latest metrics. Raises the error that ended learning, if there was one."""
@@ -207,7 +160,7 @@ class Actor(_Process):
         self,
         *,
         learner: Any,
-        replay_address: str | None,
+        replay_address: ReplayAddress | None,
         refresh_steps: int,
         rank: int,
         num_actors: int,
@@ -219,20 +172,17 @@ class Actor(_Process):
         from berus.agents.runtime.distributed import ActorWorker, LearnerClient
 
         config = self._config
-        if replay_address is not None:
-            bypass_proxy(host_of(replay_address))
         client = LearnerClient(
-            replay_address,
+            None if replay_address is None else replay_address.connect,
             lambda known_version: learner.weights.remote(known_version).future(),
             lambda gradients: session.result(learner.apply_gradients.remote(gradients)),
         )
         self._worker = ActorWorker(
-            self._agent_spec(),
+            self._agent_spec(num_actors),
             config.seed_for(seed_key),
             client,
             refresh_steps=refresh_steps,
             rank=rank,
-            num_actors=num_actors,
         )
         if policy_state is not None:
             self._worker.restore_policy_state(policy_state)
@@ -247,18 +197,21 @@ class Actor(_Process):
             observers=config.observers or (),
         )
 
-    def run_chunk(self, max_steps: int, total_steps: int) -> ChunkResult:
+    def run_chunk(self, max_steps: int, total_steps: int, weights: "Weights | None") -> ChunkResult:
         """`total_steps` counts those of all actors, which is what schedules follow."""
         before = self._counter.get_counts().get("steps", 0)
         deadline = time.monotonic() + _MAX_CHUNK_SECONDS
-        self._worker.steps, steps = total_steps, 0
-        while steps < max_steps and time.monotonic() < deadline:
+        worker = self._worker
+        worker.take_weights(weights)
+        worker.steps, steps = total_steps, 0
+        while steps < max_steps and time.monotonic() < deadline and not worker.has_rollout():
             steps += self._loop.run(num_steps=1)
-        self._worker.flush()
+        worker.flush()
+        rollout = worker.take_rollout() if worker.has_rollout() else None
         rows = [{**row, "steps": row["steps"] - before} for row in self._log]
         self._log.clear()
         wrapper_states = self._environments.call(save_wrappers)
-        return ChunkResult(steps, rows, wrapper_states, self._worker.save_policy_state())
+        return ChunkResult(steps, rows, wrapper_states, worker.save_policy_state(), rollout)
 
 
 class Evaluator(_Process):

@@ -22,8 +22,15 @@ _RUNS_AT_ONCE = 256
 class Columns:
     """For each slot, one row number per plain column and a run of them per stacked column."""
 
-    def __init__(self, layout: ItemLayout, capacity: int, pool_for: Callable[[Layout], Pool]):
-        self.layout = layout
+    def __init__(
+        self,
+        layout: ItemLayout,
+        capacity: int,
+        pool_for: Callable[[Layout], Pool],
+        check_growth: Callable[[], None],
+    ) -> None:
+        """`check_growth` is called before a pool grows, and may raise."""
+        self.layout, self._check_growth = layout, check_growth
         self._plain: list[tuple[int, Pool]] = []
         # A run is kept as the bytes of its uint32 rows: small, and quick to join into a batch.
         self._stacked: list[tuple[int, Pool, list[bytes]]] = []
@@ -59,7 +66,7 @@ class Columns:
         # Make all the room first: rows stored for this item are not yet known to be in use.
         for pool, columns in self._columns_of:
             if len(pool.free) < columns * longest:
-                pool.make_room(columns * longest)
+                pool.make_room(columns * longest, self._check_growth)
         cell, row_cells = slot * self._width, self._row_cells
         for index, pool in self._plain:
             row_cells[cell] = pool.store(fields[index])

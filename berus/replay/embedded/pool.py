@@ -1,5 +1,6 @@
 """Where embedded tables keep their values."""
 
+import math
 from array import array as compact_list
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from berus.files import Selected, numbered
+from berus.files import numbered
 from berus.layout import ArraySpec, Layout, is_nest
+from berus.replay.embedded.frames import FrameRows, as_stored, least_bytes
 from berus.replay.embedded.selectors import cells
 from berus.replay.items import Ref
-from berus.replay.sparse import SparseRows
+from berus.replay.sparse import SparseRows, save_rows
 from berus.types import NestedArray
 
 Rows = NDArray[np.integer[Any]]
@@ -41,7 +43,7 @@ class Pool:
         self._times_freed = np.zeros(arrays[0].shape[0], np.uint32)
         self._generations = cells(self._times_freed)
         row_bytes = Layout.of_spec(self.leaves).nbytes
-        self._spare_share = 1 / 40 if row_bytes >= _LARGE_ROW_BYTES else 1 / 20
+        self._spare_share = 1 / 100 if row_bytes >= _LARGE_ROW_BYTES else 1 / 20
         self._least_spare = min(_SPARE_BYTES // max(row_bytes, 1), 4096)
 
     @classmethod
@@ -54,18 +56,28 @@ class Pool:
 
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> "Pool":
-        return cls([SparseRows.load(x) if isinstance(x, Mapping) else x for x in saved.values()])
+        def load(leaf: Any) -> Any:
+            if not isinstance(leaf, Mapping):
+                return as_stored(leaf)
+            return FrameRows.load(leaf) if "frames" in leaf else SparseRows.load(leaf)
+
+        return cls(list(map(load, saved.values())))
 
     def save(self, rows: Rows) -> dict[str, Any]:
-        return numbered(
-            array.save(rows) if isinstance(array, SparseRows) else Selected(array, rows)
-            for array in self.arrays
-        )
+        return numbered(save_rows(array, rows, self._times_freed) for array in self.arrays)
 
     def row_bytes(self) -> int:
-        """What a row takes as it is stored now."""
+        """What a row takes when it is read sparse."""
         held = (x.storage() if isinstance(x, SparseRows) else [x] for x in self.arrays)
-        return sum(array.strides[0] for arrays in held for array in arrays)
+        return sum(math.prod(x.shape[1:]) * x.dtype.itemsize for arrays in held for x in arrays)
+
+    def expected_row_bytes(self) -> int:
+        """What a row will take in memory, as far as the rows so far tell, if it is not sparse."""
+        dense = [x.array if isinstance(x, SparseRows) else x for x in self.arrays]
+        return sum(
+            array.expected_bytes() if isinstance(array, FrameRows) else least_bytes(leaf)
+            for array, leaf in zip(dense, self.leaves, strict=True)
+        )
 
     def store(self, ref: Ref) -> int:
         """The row that holds `ref`, taking a free one if none does."""
@@ -102,13 +114,14 @@ class Pool:
                 used[rows] = True
         return used
 
-    def make_room(self, count: int) -> None:
+    def make_room(self, count: int, check_growth: Callable[[], None]) -> None:
         """Frees the rows that no item refers to, and grows until `count` or more are free."""
         used = self.in_use()
         self._times_freed += ~used
         live = int(np.count_nonzero(used))
         wanted = live + count + max(int(live * self._spare_share), self._least_spare)
         if wanted > len(used):
+            check_growth()
             self._grow(wanted)
             used = np.pad(used, (0, wanted - len(used)))
         self.free = compact_list("I", np.flatnonzero(~used)[::-1].astype(np.uint32).tobytes())

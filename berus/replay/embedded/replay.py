@@ -1,9 +1,12 @@
 """The embedded back end: tables in this process's memory, on NumPy."""
 
+import functools
 import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +25,11 @@ from berus.replay.base import (
     checked_tables,
 )
 from berus.replay.embedded.columns import Columns
+from berus.replay.embedded.frames import least_bytes
 from berus.replay.embedded.pool import Pool
 from berus.replay.embedded.table import EmbeddedTable
-from berus.replay.items import ItemLayout
+from berus.replay.items import Fields, ItemLayout
+from berus.replay.parts import Parts
 from berus.replay.samples import PaddedSample, Sample
 from berus.replay.snapshot import Snapshot
 from berus.replay.table import Table, check_fits
@@ -46,7 +51,8 @@ class EmbeddedReplay(Replay):
         prefill: Prefill | None = None,
         restore: PathLike | None = None,
     ) -> None:
-        tables = checked_tables(tables)
+        self._pools: dict[tuple[ArraySpec, ...], Pool] = {}
+        tables = checked_tables(tables, self._check_fits)
         super().__init__(timeout)
         items = checked_prefill(tables, prefill, restore)
         rngs = np.random.default_rng(checked("seed", seed, Natural | None)).spawn(len(tables))
@@ -57,12 +63,12 @@ class EmbeddedReplay(Replay):
         self._layouts: dict[str, ItemLayout] = {}
         self._unlimited: set[str] = set()
         """Tables with a settled layout that never hold an insert back."""
-        self._pools: dict[tuple[ArraySpec, ...], Pool] = {}
+        self._parts = Parts()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._waiters = 0
         if restore is not None:
-            self._load(Snapshot.read(restore, "embedded", tables))
+            self._load(Snapshot.read(restore, "embedded", tables), Path(restore).parent)
         self._insert_all(items)
 
     def size(self, table: str | None = None) -> int:
@@ -73,22 +79,28 @@ class EmbeddedReplay(Replay):
         return bool(room >= checked("num_items", num_items, Count))
 
     def save(self, path: PathLike) -> None:
+        self._save(path, lambda pools: pools)
+
+    def save_in_parts(self, path: Path, kept: Collection[str]) -> list[str]:
+        self._save(path, lambda pools: self._parts.write(pools, path.parent, kept))
+        return self._parts.names
+
+    def _save(self, path: PathLike, put_aside: Callable[[dict[str, Any]], Any]) -> None:
         with self._lock:
             used = {pool: pool.in_use() for pool in self._pools.values()}
-            renumber = {pool: rows.cumsum() - 1 for pool, rows in used.items()}
+            pools = numbered(pool.save(np.flatnonzero(rows)) for pool, rows in used.items())
+            arrays = {"pools": put_aside(pools)}
+            renumber = {pool: rows.cumsum(dtype=np.uint32) - 1 for pool, rows in used.items()}
             tables = [table.save(renumber) for table in self._tables.values()]
-            arrays = {
-                "pools": numbered(pool.save(np.flatnonzero(rows)) for pool, rows in used.items()),
-                "tables": numbered(arrays for _, arrays in tables),
-            }
+            arrays["tables"] = numbered(arrays for _, arrays in tables)
             state = {"tables": dict(zip(self._tables, (state for state, _ in tables), strict=True))}
             layouts = {name: self._layouts.get(name) for name in self._tables}
             descriptions = [table.description for table in self._tables.values()]
             Snapshot(layouts, state, arrays).write(path, "embedded", descriptions)
 
-    def _load(self, snapshot: Snapshot) -> None:
+    def _load(self, snapshot: Snapshot, folder: Path) -> None:
         layouts, state, arrays = snapshot
-        for leaves in arrays.get("pools", {}).values():
+        for leaves in self._parts.read(arrays.get("pools", {}), folder).values():
             pool = Pool.load(leaves)
             self._pools[pool.leaves] = pool
         for number, (name, table_state) in enumerate(state["tables"].items()):
@@ -114,22 +126,26 @@ class EmbeddedReplay(Replay):
                 if name not in layouts:
                     description = self._tables[self._name(name)].description
                     layouts = {**layouts, name: ItemLayout.of(description.signature, item)}
-                    check_fits(description, layouts[name], rows_per_item)
+                    self._check_fits(description, layouts[name], rows_per_item)
                 accepted.append((self._tables[name], layouts[name].split(item), priority))
             for table, _, _ in accepted:
                 if table.limiter.high != math.inf:
                     self._wait_for_room(table)
             if layouts is not self._layouts:
                 for name in sorted(layouts.keys() - self._layouts.keys()):
-                    self._settle(name, layouts[name])
-            for table, fields, priority in accepted:
-                if table.limiter.high == math.inf:
-                    table.insert(fields, priority)
-                else:
-                    table.pending.append((fields, priority))
-                    table.insert_pending()
-            if self._waiters:
-                self._changed.notify_all()
+                    self._settle(name, layouts[name], rows_per_item)
+            self._insert(accepted)
+
+    def _insert(self, accepted: Iterable[tuple[EmbeddedTable, Fields, float]]) -> None:
+        """Items for which there is no room become pending inserts."""
+        for table, fields, priority in accepted:
+            if table.limiter.high == math.inf:
+                table.insert(fields, priority)
+            else:
+                table.pending.append((fields, priority))
+                table.insert_pending()
+        if self._waiters:
+            self._changed.notify_all()
 
     def _sample(
         self, count: int, table: str, timeout: float, sparse: bool = False
@@ -167,12 +183,22 @@ class EmbeddedReplay(Replay):
         signature = self._tables[table].description.signature
         return self._layouts.get(table) or (None if signature is None else ItemLayout.of(signature))
 
-    def _settle(self, name: str, layout: ItemLayout) -> None:
+    def _settle(self, name: str, layout: ItemLayout, rows_per_item: int = 1) -> None:
         table = self._tables[name]
-        table.columns = Columns(layout, table.capacity, self._pool_for)
+        check = functools.partial(self._check_fits, table.description, layout, rows_per_item)
+        table.columns = Columns(layout, table.capacity, self._pool_for, check)
         self._layouts[name] = layout
         if table.limiter.high == math.inf:
             self._unlimited.add(name)
+
+    def _check_fits(self, table: Table, layout: ItemLayout | None, rows_per_item: int = 1) -> None:
+        """What could be a stack of frames counts as one frame, until its pool knows better."""
+
+        def row_bytes(layout: Layout) -> int:
+            pool = self._pools.get(tuple(layout.leaves))
+            return pool.expected_row_bytes() if pool else sum(map(least_bytes, layout.leaves))
+
+        check_fits(table, layout, rows_per_item, row_bytes)
 
     def _pool_for(self, layout: Layout) -> Pool:
         leaves = tuple(layout.leaves)

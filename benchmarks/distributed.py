@@ -1,11 +1,12 @@
-"""Measures distributed training: the gain from more actors, a server's ceiling, and memory.
+"""Measures distributed training: the gain from more actors, the two routes to a table, and memory.
 
-    python benchmarks/distributed.py [scaling] [ceiling] [memory]
+    python benchmarks/distributed.py [scaling] [routes] [memory]
 
-It exits 1 if four actors collect less than 3 times what one does.
+It exits 1 if four actors collect less than 3.3 times what one does, or if the embedded table moves
+less than twice the items that Reverb does.
 """
 
-import multiprocessing
+import functools
 import sys
 import tempfile
 import threading
@@ -18,8 +19,10 @@ import psutil
 
 import berus
 from berus import adders, replay, specs, testing
+from berus.experiments.ray import replay_server, session
 
-SECONDS = 3
+SECONDS, ROUNDS, STEPS_HELD = 1, 5, 10_000
+LEAST_SCALING, LEAST_RATIO = 3.3, 2
 
 
 class Slow(berus.wrappers.EnvironmentWrapper):
@@ -32,80 +35,107 @@ def slow_catch(seed):
     return Slow(berus.environments.load("bsuite:catch/0", seed))
 
 
-def train(environment, actors, steps, config):
+def train(agent, environment, actors, steps, config, backend=None):
     """The logs of the episodes and of the learner."""
     with tempfile.TemporaryDirectory() as out:
         options = {"steps": steps, "actors": actors, "config": config, "eval_every": 0}
-        berus.train("dqn", environment, out=out, progress=False, **options)
+        berus.train(agent, environment, out=out, progress=False, replay=backend, **options)
         return [pd.read_csv(Path(out, "logs", log, "logs.csv")) for log in ("train", "learner")]
 
 
 def scaling():
-    rates = {}
-    for actors, steps in (1, 4_000), (4, 12_000):
-        episodes, learner = train(slow_catch, actors, steps, {"updates_per_step": 0.125})
-        all_acting = episodes.groupby("actor")["steps"].min().max()
-        rates[actors] = learner[learner["steps"] > all_acting + 1000]["steps_per_second"].median()
-    print(f"steps a second: {rates[1]:.0f} with one actor, {rates[4]:.0f} with four: ", end="")
-    print(f"{rates[4] / rates[1]:.2f} times")
-    return rates[4] < 3 * rates[1]
+    gains = []
+    for agent, config, backend in [
+        ("dqn", {"updates_per_step": 0.125}, "embedded"),
+        ("dqn", {"updates_per_step": 0.125}, "reverb"),
+        ("ppo", {}, "embedded"),
+    ]:
+        rates = []
+        for actors, steps in (1, 4_000), (4, 16_000):
+            episodes, learner = train(agent, slow_catch, actors, steps, config, backend)
+            all_acting = episodes.groupby("actor")["steps"].min().max()
+            steady = learner[learner["steps"] > all_acting + 1000]["steps_per_second"]
+            rates.append(1 / (1 / steady).mean())
+        gains.append(rates[1] / rates[0])
+        print(
+            f"{agent}, {backend}: {rates[0]:.0f} steps a second with one actor, {rates[1]:.0f} "
+            f"with four: {gains[-1]:.2f} times",
+            flush=True,
+        )
+    return gains[0] < LEAST_SCALING
 
 
-def serve(signature, pipe):
-    # A ratio, as in a distributed run, but with so much slack that it holds nobody back.
-    table = replay.Table(
-        max_size=10_000, samples_per_insert=1, error_buffer=1e9, signature=signature
-    )
-    with replay.make_replay(table, "reverb") as server:
-        pipe.send(server.server_address)
-        pipe.recv()
-
-
-def per_cpu_second(process, work):
-    """The items that `work` moves in a second, and in a second of the server's CPU time."""
-    before, start, count = sum(process.cpu_times()[:2]), time.perf_counter(), 0
+def per_second(work):
+    start, count = time.perf_counter(), 0
     while time.perf_counter() - start < SECONDS:
         count += work()
-    return count / (time.perf_counter() - start), count / (sum(process.cpu_times()[:2]) - before)
+    return count / (time.perf_counter() - start)
 
 
-def ceiling_for(label, observations, kind, arguments, signature_options):
+def compare(servers, label, observations, kind, arguments, signature_options, batch_sizes):
+    """The median ratio over rounds in which the routes take turns, for each kind of work."""
     spec = specs.EnvironmentSpec(
         specs.Array(observations.shape[1:], observations.dtype),
         specs.DiscreteArray(2),
         *[specs.Array((), np.float32)] * 2,
     )
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    signature = kind.item_spec(spec, **signature_options)
-    server = context.Process(target=serve, args=(signature, theirs), daemon=True)
-    server.start()
+    # A ratio, as in a distributed run, but with so much slack that it holds nobody back.
+    table = replay.Table(
+        max_size=STEPS_HELD // (arguments[1] if kind is adders.SequenceAdder else 1),
+        samples_per_insert=1,
+        error_buffer=1e9,
+        signature=kind.item_spec(spec, **signature_options),
+    )
     episode = adders.Episode(*testing.make_trajectory(list(observations)))
-    with replay.connect(ours.recv()) as client:
-        adder, process = kind(client, *arguments), psutil.Process(server.pid)
+    clients = [replay_server.start_server(server, [table]).connect([table]) for server in servers]
+    writers = {client: kind(client, *arguments) for client in clients}
 
-        def insert():
-            before = client.limiter().inserts
-            episode.feed(adder)
-            return client.limiter().inserts - before
+    def insert(client):
+        before = client.limiter().inserts
+        for _ in range(5):
+            episode.feed(writers[client])
+        return client.limiter().inserts - before
 
-        def sample():
-            return len(client.sample(1024 if observations.ndim == 2 else 32).info.key)
+    def draw(size, client):
+        return len(client.sample(size).info.key)
 
-        for name, work in ("inserted", insert), ("sampled", sample):
-            work()
-            rate, per_core = per_cpu_second(process, work)
-            print(f"{label} {name}: {rate:,.0f} a second; {per_core:,.0f} for each server core")
-    ours.send(None)
-    server.join()
+    works = {"inserted": insert}
+    works |= {f"drawn {size} at a time": functools.partial(draw, size) for size in batch_sizes}
+    ratios = []
+    for name, work in works.items():
+        calls = [functools.partial(work, client) for client in clients]
+        for call in calls * 10:  # The first of these fill the tables.
+            call()
+        rates = np.array([list(map(per_second, calls)) for _ in range(ROUNDS)])
+        ratios.append(np.median(rates[:, 0] / rates[:, 1]))
+        ours, theirs = np.median(rates, axis=0)
+        print(f"{label}, {name}: {ours:,.0f} and {theirs:,.0f}; {ratios[-1]:.1f} times", flush=True)
+    for client in clients:
+        client.close()
+    return ratios
 
 
-def ceiling():
+def routes():
     rng = np.random.default_rng(0)
     vectors = rng.random((401, 50), np.float32)
-    ceiling_for("transitions", vectors, adders.NStepTransitionAdder, (1, 0.99), {})
-    frames = rng.integers(256, size=(401, 12, 12), dtype=np.uint8).repeat(7, 1).repeat(7, 2)
-    ceiling_for("sequences", frames, adders.SequenceAdder, (80, 40), {"sequence_length": 80})
+    frames = rng.integers(256, size=(404, 12, 12), dtype=np.uint8).repeat(7, 1).repeat(7, 2)
+    stacks = np.stack([frames[n : n + 401] for n in range(4)], axis=-1)
+    transitions = adders.NStepTransitionAdder, (1, 0.99), {}
+    sequences = adders.SequenceAdder, (80, 40), {"sequence_length": 80}
+    print("items a second, with the embedded table and with Reverb")
+    ratios = []
+    with session.session(session.PRIVATE, 1):
+        for case in [
+            ("transitions of 50 floats", vectors, *transitions, (32, 1024)),
+            ("transitions of 84x84x4", stacks, *transitions, (32, 128)),
+            ("sequences of 80 frames", frames[:401], *sequences, (32,)),
+        ]:
+            servers = [replay_server.spawn_server(name, 1) for name in ("embedded", "reverb")]
+            ratios += compare(servers, *case)
+            for server in servers:
+                session.result(server.close.remote())
+                session.kill(server)
+    return min(ratios) < LEAST_RATIO
 
 
 def memory():
@@ -119,7 +149,7 @@ def memory():
 
     threading.Thread(target=watch, daemon=True).start()
     config = {"replay_capacity": 1000, "updates_per_step": 2}
-    _, learner = train("bsuite:catch/0", 2, 16_000, config)
+    _, learner = train("dqn", "bsuite:catch/0", 2, 16_000, config)
     done.set()
     ratio = (learner["samples"] / learner["inserts"]).iloc[-1]
     peaks = ", ".join(f"{part.max():,.0f}" for part in np.array_split(np.array(sizes), 4))
@@ -127,5 +157,5 @@ def memory():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scaling, ceiling, memory)}
+    parts = {part.__name__: part for part in (scaling, routes, memory)}
     sys.exit(any([parts[name]() for name in sys.argv[1:] or parts]))  # noqa: C419

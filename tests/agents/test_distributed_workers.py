@@ -1,18 +1,23 @@
-"""Actor workers and a learner worker, joined by plain calls and a real Reverb server."""
+"""Actor workers and a learner worker, joined by plain calls and a real server of each back end."""
 
 import contextlib
+import copy
 import socket
 import threading
 from concurrent.futures import Future
 
 import numpy as np
 import pytest
+import tree
 
 import berus
 from berus.agents.runtime.distributed import ActorWorker, AgentSpec, LearnerClient, LearnerWorker
 from berus.agents.runtime.registry import load_definition
+from berus.environments.source import EnvironmentSource
 from berus.loggers import NoOpLogger
 from berus.replay import Table, connect, make_replay
+from berus.replay.served.client import ServedReplay
+from berus.replay.served.server import TableServer
 
 TASK = "probe:memory?delay=1"
 SMALL = {"batch_size": 4, "fused_updates": 2, "min_replay_size": 10, "hidden_sizes": [8]}
@@ -25,20 +30,20 @@ def answered(value):
 
 
 class Run:
-    def __init__(self, stack, name, config, task=TASK):
-        self._stack, self._task = stack, task
+    def __init__(self, stack, backend, name, config, task, actors, envs):
+        self._stack, self._backend, self._task, self._connect = stack, backend, task, None
         spec = berus.make_environment_spec(berus.environments.load(task))
-        self._spec = AgentSpec(load_definition(name), spec, config, 1)
+        self._spec = AgentSpec(load_definition(name), spec, config, envs, actors)
         self.learner = LearnerWorker(self._spec, 0, self._start_server)
 
-    def actor(self, seed=1, *, ask=None, send=None, rank=0, actors=1):
+    def actor(self, seed=1, *, ask=None, send=None, rank=0):
         learner = self.learner
         client = LearnerClient(
-            learner.replay_address,
+            self._connect,
             ask or (lambda _: answered(learner.weights)),
             send or learner.apply_gradients,
         )
-        actor = ActorWorker(self._spec, seed, client, refresh_steps=5, rank=rank, num_actors=actors)
+        actor = ActorWorker(self._spec, seed, client, refresh_steps=5, rank=rank)
         loop = berus.EnvironmentLoop(
             berus.environments.load(self._task, seed), actor, logger=NoOpLogger()
         )
@@ -47,16 +52,34 @@ class Run:
     def counts(self):
         return self.replay.limiter()
 
-    def _start_server(self, table):
-        pytest.importorskip("reverb")
-        self.replay = self._stack.enter_context(make_replay(table, "reverb"))
-        return self.replay.server_address
+    def _start_server(self, tables):
+        def call(name, *arguments):
+            return answered(getattr(self.replay, name)(*arguments)).result
+
+        if self._backend == "reverb":
+            pytest.importorskip("reverb")
+            self.replay = self._stack.enter_context(make_replay(tables, "reverb"))
+            self._connect = lambda _: connect(self.replay.server_address, timeout=120)
+        else:
+            self.replay = TableServer(tables)
+            self._connect = lambda tables: ServedReplay(tables, call, 120)
+        return self._connect
 
 
 @pytest.fixture
-def run():
+def backend():
+    return "embedded"
+
+
+BOTH = pytest.mark.parametrize("backend", ["embedded", "reverb"])
+
+
+@pytest.fixture
+def run(backend):
     with contextlib.ExitStack() as stack:
-        yield lambda name, task=TASK, **config: Run(stack, name, config, task)
+        yield lambda name, task=TASK, actors=1, envs=1, **config: Run(
+            stack, backend, name, config, task, actors, envs
+        )
 
 
 def values(worker):
@@ -64,6 +87,7 @@ def values(worker):
 
 
 @pytest.mark.long
+@BOTH
 def test_an_actor_that_outruns_the_learner_is_held_back(run):
     run = run("dqn", **SMALL, updates_per_step=0.5)
     actor, loop = run.actor()
@@ -79,6 +103,7 @@ def test_an_actor_that_outruns_the_learner_is_held_back(run):
     assert run.learner.metrics["updates"] == pytest.approx(0.5 * (1000 - 10 + 64), abs=2)
 
 
+@BOTH
 def test_an_actor_goes_on_until_its_weights_arrive(run):
     run, asked = run("dqn", **SMALL), []
 
@@ -101,6 +126,7 @@ def test_an_actor_goes_on_until_its_weights_arrive(run):
 
 
 @pytest.mark.long
+@BOTH
 def test_samples_for_an_update_of_its_own_count_in_the_ratio(run):
     run = run("bayesian_dqn", **SMALL, posterior_batch_size=400, posterior_period=100)
     actor, loop = run.actor()
@@ -113,11 +139,13 @@ def test_samples_for_an_update_of_its_own_count_in_the_ratio(run):
 
 
 @pytest.mark.long
+@BOTH
 def test_an_actor_computes_priorities_with_the_learners_weights(run):
     sizes = {"burn_in": 0, "sequence_length": 4, "sequence_period": 4, "lstm_size": 4}
-    run = run("r2d2", **SMALL | sizes | {"min_replay_size": 4})
-    _, loop = run.actor(rank=1, actors=3)
+    run = run("r2d2", actors=3, **SMALL | sizes | {"min_replay_size": 4})
+    actor, loop = run.actor(rank=1)
     loop.run(num_steps=40)
+    actor.flush()
     info, batch = run.learner._replay.sample(8)
     batch = berus.types.MaskedStep(*batch)
     expected = run.learner.definition.objectives()[0].loss(batch, None).priorities
@@ -133,13 +161,16 @@ def test_an_actors_place_follows_from_its_rank(rank, place):
             contexts.append(context)
             return super().make_policy(context)
 
-    spec = AgentSpec(Recording, berus.make_environment_spec(berus.environments.load(TASK)), {}, 1)
+    spec = AgentSpec(
+        Recording, berus.make_environment_spec(berus.environments.load(TASK)), {}, 1, 3
+    )
     client = LearnerClient(None, lambda _: answered(None), None)
-    ActorWorker(spec, 0, client, refresh_steps=5, rank=rank, num_actors=3)
+    ActorWorker(spec, 0, client, refresh_steps=5, rank=rank)
     assert [context.place.tolist() for context in contexts] == [[place]]
 
 
 @pytest.mark.long
+@BOTH
 def test_a_restored_learner_publishes_its_weights_and_keeps_its_server(run):
     first, second = run("dqn", **SMALL), run("dqn", **SMALL)
     actor, loop = first.actor()
@@ -186,10 +217,64 @@ def test_a3c_workers_do_not_wait_for_each_other_and_share_the_optimiser(run):
     np.testing.assert_array_equal(values(slow), values(learner))
 
 
-@pytest.mark.parametrize(("name", "reason"), [("ppo", "latest policy"), ("ucb", "no learner")])
-def test_other_agents_are_refused_with_the_way_out(run, name, reason):
-    with pytest.raises(berus.UsageError, match=f"{reason}.*--envs"):
-        run(name)
+def test_an_agent_without_a_learner_is_refused_with_the_way_out(run):
+    with pytest.raises(berus.UsageError, match=r"no learner.*--envs"):
+        run("ucb")
+
+
+class Recorded:
+    """Passes an actor's calls on, and notes them under the index that a single agent would have."""
+
+    def __init__(self, actor, first_index, calls):
+        self._actor, self._first, self._calls = actor, first_index, calls
+
+    def observe_first_in(self, index, *rest):
+        self._calls.append(("observe_first", self._first + index, *rest))
+        self._actor.observe_first_in(index, *rest)
+
+    def observe_in(self, index, *rest):
+        self._actor.observe_in(index, *rest)
+        extras = self._actor._policy.extras(index)
+        self._calls.append(("observe", self._first + index, *rest, copy.deepcopy(extras)))
+
+    def __getattr__(self, name):
+        return getattr(self._actor, name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ppo", *(pytest.param(x, marks=pytest.mark.long) for x in ("unreal", "rnd", "nstep_q"))],
+)
+def test_rollouts_from_actors_teach_what_their_steps_would_in_one_process(run, name):
+    task = "gym:CartPole-v1?max_episode_steps=5"
+    run = run(name, task, actors=3, envs=2, rollout_length=8)
+    spec, config = run._spec.environment_spec, run._spec.config
+    single, calls = berus.agents.make_agent(name, spec, config, num_environments=6), []
+    actors = [run.actor(seed, rank=seed)[0] for seed in range(3)]
+    loops = [
+        berus.loops.VectorLoop(
+            berus.environments.VectorEnvironment(EnvironmentSource.of(task), 2, seed=rank),
+            Recorded(actor, 2 * rank, calls),
+            logger=NoOpLogger(),
+        )
+        for rank, actor in enumerate(actors)
+    ]
+    first = values(run.learner)
+    for ranks in (0, 1, 2), (0, 2), (0, 1, 2):
+        for rank in ranks:
+            actors[rank].take_weights(run.learner.weights)
+            while not actors[rank].has_rollout():
+                loops[rank].run(num_steps=1)
+        run.learner.learn_from_rollouts({rank: actors[rank].take_rollout() for rank in ranks})
+        while calls:
+            method, *arguments = calls.pop(0)
+            getattr(single._buffer, method)(*arguments)
+        single.update()
+    assert (values(run.learner) != first).any()
+    expected = tree.flatten(single.definition.get_weights())
+    for got, wanted in zip(tree.flatten(run.learner.save()["networks"]), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-6)
+    assert ("replay" in run.learner.save()) == (name == "unreal")
 
 
 def test_sequences_travel_compressed():

@@ -2,6 +2,7 @@
 
 import csv
 import ipaddress
+import json
 import os
 import pickle
 import re
@@ -14,6 +15,7 @@ import sys
 import pytest
 
 import berus
+from berus.agents.runtime.checkpoint import Checkpoint
 from berus.payload import Payload, user_modules
 
 pytest.importorskip("ray")
@@ -37,19 +39,24 @@ def rows(folder, label):
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path):
-    pytest.importorskip("reverb")
+@pytest.mark.parametrize("flags", [[], ["--replay", "reverb"]], ids=["default", "reverb"])
+def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path, flags):
+    if flags:
+        pytest.importorskip("reverb")
 
     def episodes_of(rank):
         return sum(row["actor"] == rank for row in rows(tmp_path, "train"))
 
-    run = start(*DQN, "--actors", "2", *ENDLESS)
+    run = start(*DQN, "--actors", "2", *ENDLESS, *flags)
     run.wait_until(lambda: episodes_of("0") and episodes_of("1"))
     [server] = run.named("ray::ReplayServer")
-    for process in set(run.descendants()) - {server}:
+    for process in set(run.descendants()) - ({server} if flags else set()):
         for connection in process.net_connections():
             assert is_loopback(connection.laddr.ip), (process.cmdline(), connection)
-    if shutil.which("ss"):  # It shows the interface that a socket is bound to.
+    if not flags:
+        [learner] = run.named("ray::Learner")
+        assert ports(server) == ports(learner) == 1  # That of any Ray worker.
+    elif shutil.which("ss"):  # It shows the interface that a socket is bound to.
         listing = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
         own = [line.split()[3] for line in listing if f"pid={server.pid}," in line]
         [reverb] = [address for address in own if "127.0.0.1" not in address]
@@ -80,8 +87,39 @@ def test_a_run_outlives_an_actor_and_resumes_after_any_other_end(start, tmp_path
     assert last["steps"] == len(rows(tmp_path, "train")) == total
     assert last["inserts"] > steps
     assert last["samples"] / last["inserts"] == pytest.approx(8 * 0.25, abs=1400 / total)
+    backend = json.loads((tmp_path / "run" / "run.json").read_text())["replay"]
+    assert backend == ("reverb" if flags else "embedded")
     assert rows(tmp_path, "evaluation")[-1]["steps"] == str(total)
     assert berus.evaluate(tmp_path / "run", episodes=50, last=True)["mean_return"] == 1
+
+
+@pytest.mark.long
+def test_ppo_learns_with_actors_outlives_one_and_resumes_with_another_number(start, tmp_path):
+    def steps_of(rank):
+        return sum(row["actor"] == rank for row in rows(tmp_path, "train"))
+
+    words = "ppo", "probe:value", "--envs", "2", "--set", "rollout_length=16"
+    run = start(*words, "--actors", "2", *ENDLESS, "--checkpoint-seconds", "1")
+    run.wait_until(lambda: steps_of("0") and steps_of("1"))
+    run.named("ray::Actor")[0].kill()
+    run.wait_until(lambda: "A new one takes its place" in run.output())
+    before = steps_of("0") + 300, steps_of("1") + 300
+    run.wait_until(lambda: steps_of("0") > before[0] and steps_of("1") > before[1])
+    assert not run.named("ray::ReplayServer")
+    run.named("ray::Learner")[0].kill()
+    assert run.finish() == 1
+    assert "The learner died" in run.output()
+
+    saved = Checkpoint.read(tmp_path / "run" / "checkpoint").steps
+    run = start(*words, "--actors", "1", "--steps", str(saved + 320))
+    assert run.finish() == 0
+    assert f"Resuming from step {saved:,}" in run.output()
+    assert rows(tmp_path, "learner")[-1]["steps"] == str(saved + 320)
+    assert berus.evaluate(tmp_path / "run", episodes=50, last=True)["mean_return"] == 1
+
+
+def ports(process):
+    return sum(connection.status == "LISTEN" for connection in process.net_connections())
 
 
 def is_loopback(text):
@@ -108,10 +146,8 @@ def make(seed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("agent", ["a3c", "impala"])
+@pytest.mark.parametrize("agent", ["a3c", "impala", "a2c"])
 def test_an_error_in_an_actor_ends_a_run_that_was_learning(start, tmp_path, agent):
-    if agent == "impala":
-        pytest.importorskip("reverb")
     (tmp_path / "faulty.py").write_text(FAULTY)
     options = "--set", "rollout_length=1", "lstm_size=0", "learning_rate=0.01", "--envs", "2"
     run = start(
@@ -212,7 +248,7 @@ def test_a_payload_brings_the_users_modules_to_a_machine_without_them(tmp_path, 
     [
         ("dqn", {"ray": "auto"}, "Add --actors"),
         ("dqn", {"actors": 0}, "actors is 0"),
-        ("dqn", {"actors": 2, "replay": "embedded"}, "Leave out --replay"),
+        ("dqn", {"actors": 2, "replay": "ray"}, "Unknown replay back end"),
         (lambda spec, seed: None, {"actors": 2}, "is a factory"),
         ("a3c", {"actors": 2, "ray": "nowhere"}, "HOST:PORT"),
     ],
@@ -220,6 +256,14 @@ def test_a_payload_brings_the_users_modules_to_a_machine_without_them(tmp_path, 
 def test_mistakes_are_named_before_anything_starts(tmp_path, agent, options, message):
     with pytest.raises(berus.UsageError, match=message):
         berus.train(agent, "probe:value", out=tmp_path, steps=10, **options)
+
+
+@pytest.mark.parametrize("version", ["2.56.1", "2.62.0", "3.0.0.dev0", "2.61.0rc1"])
+def test_no_private_instance_starts_on_a_ray_that_was_not_traced(tmp_path, monkeypatch, version):
+    monkeypatch.setattr("ray.__version__", version)
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started."))
+    with pytest.raises(berus.UsageError, match=rf'Ray {version} .* "ray>=2\.57,<2\.62"'):
+        berus.bsuite("random", "bandit/0", out=tmp_path, ray="local")
 
 
 def test_a_dead_address_is_refused_at_once(tmp_path):

@@ -112,9 +112,7 @@ def cluster(tmp_path, monkeypatch):
         yield enter[0], {os.readlink(f"/proc/{holder.pid}/ns/net") for holder in holders}
 
 
-def test_a_sweep_and_a_training_run_span_both_nodes(
-    cluster, launch, tmp_path, agent_file, results, mnist_dir
-):
+def test_a_sweep_spans_both_nodes(cluster, launch, tmp_path, agent_file, results, mnist_dir):
     prefix, networks = cluster
     (tmp_path / "neighbour.py").write_text("LABEL = 'running in'")
     agent = agent_file(WHERE.format(folder=tmp_path), "make")
@@ -128,15 +126,23 @@ def test_a_sweep_and_a_training_run_span_both_nodes(
     assert len(results(tmp_path / "spread")) == 21
     assert results(tmp_path / "spread") == results(tmp_path / "local")
 
-    words = "train", "dqn", agent.replace(":make", ":world"), "--out", "run", "--actors", "3"
-    for steps in "1500", "2000":
-        run = launch(
-            *words, "--steps", steps, "--ray", ADDRESS, prefix=["env", "RAY_DEDUP_LOGS=0", *prefix]
-        )
+
+@pytest.mark.parametrize("agent", ["dqn", "dqn --replay reverb", "ppo"])
+def test_a_training_run_spans_both_nodes(cluster, launch, tmp_path, agent_file, agent):
+    if "reverb" in agent:
+        pytest.importorskip("reverb")
+    prefix, networks = cluster
+    (tmp_path / "neighbour.py").write_text("LABEL = 'running in'")
+    world = agent_file(WHERE.format(folder=tmp_path), "world")
+    name, *flags = agent.split()
+    words = "train", name, world, *flags, "--out", "run", "--actors", "3", "--ray", ADDRESS
+    for steps in "1500", "3000":
+        run = launch(*words, "--steps", steps, prefix=["env", "RAY_DEDUP_LOGS=0", *prefix])
         assert run.finish() == 0
-        assert all(place in run.output() for place in blind_places)
-    assert "is open to other hosts" in run.output()
+        assert all(f"running in {network} False" in run.output() for network in networks)
+    assert ("is open to other hosts" in run.output()) == bool(flags)
     assert "Resuming from step 1,500" in run.output()
     assert "latest policy on held_out: 1 " in run.output()
-    with (tmp_path / "run/logs/learner/logs.csv").open() as file:
-        assert list(csv.DictReader(file))[-1]["inserts"] == "2000"
+    if name == "dqn":
+        with (tmp_path / "run/logs/learner/logs.csv").open() as file:
+            assert list(csv.DictReader(file))[-1]["inserts"] == "3000"

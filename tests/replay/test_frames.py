@@ -5,7 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from berus import adders, wrappers
+from berus import adders, testing, wrappers
 from berus.errors import UsageError
 from berus.replay import Table, make_replay
 from berus.replay import table as table_module
@@ -175,6 +175,16 @@ def test_a_table_is_refused_once_its_images_prove_not_to_be_stacks(monkeypatch):
     with pytest.raises(UsageError, match=r"needs at least 5\.3 GB for 1,000,000 items"):
         run([environment], ADDERS["transitions"][0], replay, 2500)
     assert replay.size() < 2400
+
+
+def test_coarse_pictures_on_a_still_background_are_left_whole():
+    replay, rng = make_replay(Table()), np.random.default_rng(0)
+    pictures = np.tile(rng.integers(1, 256, size=(12, 12), dtype=np.uint8), (300, 1, 1))
+    pictures[:, :, 0] = rng.integers(256, size=(300, 12))
+    episode = adders.Episode(*testing.make_trajectory(list(pictures.repeat(7, 1).repeat(7, 2))))
+    episode.feed(adders.NStepTransitionAdder(replay, 1, 1.0))
+    [stored] = [p.arrays[0].array for p in replay._pools.values() if p.leaves[0].shape]
+    assert stored._split is None
 
 
 def test_a_sample_is_a_copy():

@@ -25,12 +25,11 @@ def for_an_actor(plan: Rollouts, num_actors: int) -> Rollouts:
 def observe_rollout(buffer: Buffer, first_index: int, leaves: Sequence[Any]) -> None:
     """Has `buffer` observe the steps in `leaves`, [T, N, ...], as N of its environments."""
     unpack = unpacker(buffer.signature._replace(replayed=()))
-    for column in range(leaves[0].shape[1]):
-        index = first_index + column
-        for row in zip(*(leaf[:, column] for leaf in leaves), strict=True):
+    for rows in zip(*leaves, strict=True):
+        for index, row in enumerate(zip(*rows, strict=True), first_index):
             step = unpack(row)
             if not step.mask:
-                break
+                continue
             if step.first:
                 buffer.observe_first(index, dm_env.restart(step.observation))
             kind = _LAST if step.last else _MID

@@ -33,9 +33,9 @@ class Split(NamedTuple):
     """True for a stack along the last axis, and False for one along the first."""
 
     def of(self, row: Any) -> Any:
-        """[frames, values], contiguous."""
+        """The frames, each flat and contiguous."""
         if self.interleaved:
-            return np.ascontiguousarray(row.reshape(-1, self.frames).T)
+            return [frame.copy() for frame in row.reshape(-1, self.frames).T]
         return np.ascontiguousarray(row).reshape(self.frames, -1)
 
 
@@ -228,9 +228,9 @@ def as_stored(rows: Any) -> Any:
 def _share_of_new(rows: list[Any], split: Split) -> float:
     """The share of the frames that are distinct.
 
-    Any vector or grey image can be cut, so there only a frame that has moved counts as a repeat.
+    Any vector or grey image can be cut, so there a frame counts as a repeat only if it has moved
+    from one row to another. A still background or a coarse picture is no stack.
     """
-    frames = [(at, zlib.crc32(frame)) for row in rows for at, frame in enumerate(split.of(row))]
-    return len({checksum for _, checksum in frames}) / len(
-        frames if rows[0].ndim > 2 else {*frames}
-    )
+    places = [{zlib.crc32(frame): at for at, frame in enumerate(split.of(row))} for row in rows]
+    placed = {pair for row in places for pair in row.items()}
+    return len(dict(placed)) / (len(rows) * split.frames if rows[0].ndim > 2 else len(placed))

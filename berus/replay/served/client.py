@@ -24,7 +24,7 @@ Reply = Callable[[], Any]
 """Waits for what a call returns. It raises ConnectionError if the server is gone."""
 
 _BATCH_ITEMS = 512
-_BATCH_BYTES = 2**20
+_BATCH_BYTES = 4 * 2**20
 _BATCH_SECONDS = 0.2
 _WAIT_SECONDS = 1.0
 """The longest that one call waits in the server, where it would outlast a caller that dies."""

@@ -12,8 +12,8 @@ import tree
 from numpy.typing import NDArray
 
 from berus.errors import Mismatch, UsageError
-from berus.specs import Array
-from berus.types import NestedArray, NestedSpec
+from berus.specs import Array, EnvironmentSpec, has_several_agents
+from berus.types import OLT, NestedArray, NestedSpec
 
 LEGAL_ACTIONS = "legal_actions"
 """The field in which agents look for the mask."""
@@ -110,9 +110,19 @@ def with_legal_actions(observation: Any, legal: Any) -> dict[str, Any]:
 
 def spec_with_mask(observation_spec: NestedSpec, action_spec: NestedSpec) -> dict[str, Any]:
     """The spec of observations to which a mask from elsewhere has been added."""
+    if has_several_agents(EnvironmentSpec(observation_spec, action_spec, None, None)):
+        return {name: _with_all_flags(x, action_spec[name]) for name, x in observation_spec.items()}
     if not (size := sum(choice_counts(action_spec))):
         raise UsageError("An action mask needs discrete actions, and this environment has none.")
     return with_legal_actions(observation_spec, Array([size], bool, ADDED_MASK))
+
+
+def _with_all_flags(spec: OLT, action_spec: NestedSpec) -> OLT:
+    """An agent whose one flag only says whether it acts gets a flag for each choice."""
+    size = sum(choice_counts(action_spec))
+    if size < 2 or spec.legal_actions.shape != (1,):
+        return spec
+    return spec._replace(legal_actions=Array([size], bool, ADDED_MASK))
 
 
 def without_legal_actions(observation: Any) -> Any:

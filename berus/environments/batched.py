@@ -3,6 +3,7 @@
 Each of those looks like a Gymnasium environment, so that `GymWrapper` and the other wrappers apply.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import dm_env
 import numpy as np
 
 from berus.errors import UsageError
-from berus.masks import choice_counts, field_of, flat_mask, make_legal, mask_name
+from berus.masks import ACTION_MASK, choice_counts, field_of, flat_mask, make_legal, mask_name
 from berus.types import NestedArray
 from berus.wrappers.base import layers
 from berus.wrappers.gym import GymWrapper, quietly
@@ -96,7 +97,7 @@ class _Batch:
     def __init__(self, environments: Any) -> None:
         from gymnasium.vector import AutoresetMode
 
-        from berus.wrappers.gym_masks import GymMask
+        from berus.wrappers.gym_masks import FinalMask, GymMask
         from berus.wrappers.gym_spaces import Translation
 
         _refuse_unfit_pool(environments)
@@ -108,9 +109,17 @@ class _Batch:
         self.actions = Translation.of_space("action", environments.single_action_space)
         # Looking for a mask gives an environment that hides one a method for it.
         found = [GymMask(own) for own in getattr(self.inner, "envs", ())]
+        for make in getattr(self.inner, "env_fns", ())[: not found]:
+            # The wrappers in other processes are out of sight, but a copy has the same.
+            with contextlib.closing(make()) as copy:
+                found = [GymMask(copy)]
+        self._hides_mask = not hasattr(self.inner, "envs") and any(x.is_hidden for x in found)
         self.remapper = next((mask.remapper for mask in found if mask.remapper), None)
         self._masks: Any = None
         self._read_masks = self._mask_method()
+        if self.mode == "SameStep" and self.members_have("action_masks"):
+            for index, own in enumerate(getattr(self.inner, "envs", ())):
+                self.inner.envs[index] = FinalMask(own)
         self.members = [_Member(self, index) for index in range(environments.num_envs)]
 
     def reset(self, seed: int | None) -> None:
@@ -144,6 +153,10 @@ class _Batch:
     def has_mask_method(self) -> bool:
         return self._read_masks is not None
 
+    @property
+    def has_hidden_mask(self) -> bool:
+        return self._read_masks is _refuse_hidden_mask
+
     def mask(self, index: int) -> Any:
         """What that environment's `action_masks()` gives now."""
         if self._masks is None and self._read_masks is not None:
@@ -159,7 +172,7 @@ class _Batch:
             if callable(method := getattr(layer, "action_masks", None)):
                 return method  # type: ignore[no-any-return]
         if not self.members_have("action_masks"):
-            return None
+            return _refuse_hidden_mask if self._hides_mask else None
         if hasattr(self.inner, "envs"):  # One that has just terminated may not be fit to be asked.
             return lambda: _OnDemand(self.inner.envs)
         return lambda: self.inner.call("action_masks")
@@ -213,8 +226,17 @@ class _Member:
         yield from (kind(remote) for kind in KINDS if batch.members_have(kind.ATTRIBUTE))
 
     def _action_masks(self) -> Any:
-        """None for a final observation if the environment has gone on to its next episode."""
-        return None if self.first is not None else self._batch.mask(self._index)
+        if self.first is None:
+            return self._batch.mask(self._index)
+        # This is a final observation, and the environment has gone on to its next episode.
+        _, _, terminated, _, info = self.outcome
+        if not terminated and ACTION_MASK not in info:
+            raise UsageError(
+                "With SAME_STEP, this batch starts a new episode before action_masks() can be "
+                "asked about the last observation. Use another autoreset_mode or a SyncVectorEnv, "
+                'or put the mask into info["action_mask"] too.'
+            )
+        return info.get(ACTION_MASK)
 
 
 class _Leader(_Member):
@@ -260,6 +282,8 @@ class _Leader(_Member):
         if timestep.last():
             return action
         name = self._mask_name
+        if self._batch.has_hidden_mask:
+            return action
         mask = field_of(timestep.observation, name) if name else follower.action_masks()
         if mask is None:
             return action
@@ -316,6 +340,13 @@ def _final(info: dict[str, Any]) -> tuple[Any, Any]:
             "final_obs, so the end of each episode is lost. Use another autoreset_mode."
         )
     return info.pop("final_obs"), info.pop("final_info", {})
+
+
+def _refuse_hidden_mask() -> None:
+    raise UsageError(
+        "A wrapper hides the field action_mask inside the processes of this AsyncVectorEnv. Give "
+        "it a method action_masks(), use a SyncVectorEnv, or pass --no-action-mask."
+    )
 
 
 def _is_envpool(environment: object) -> bool:

@@ -32,7 +32,7 @@ from berus.masks import LEGAL_ACTIONS
 from berus.readings import LEFT_OUT, checked_readings, obeys_action_mask, with_readings
 from berus.replay import check_backend
 from berus.run_record import RunRecord
-from berus.specs import EnvironmentSpec, make_environment_spec
+from berus.specs import EnvironmentSpec, has_several_agents, make_environment_spec
 
 Sets = Mapping[str, Sequence[EnvironmentSource]]
 
@@ -209,7 +209,7 @@ class TrainingRequest:
             return with_readings(spec, record.readings)
         readings = self.initial_checkpoint.readings(spec)
         mask = readings.get(f"observation[{LEGAL_ACTIONS!r}]", LEFT_OUT)
-        if record.action_mask and mask == LEFT_OUT:
+        if record.action_mask and mask == LEFT_OUT and not has_several_agents(spec):
             raise UsageError(
                 f"The weights of {self.init_from} were trained without an action mask, and cannot "
                 "read one. Pass --no-action-mask, or leave out --init-from."

@@ -1,5 +1,6 @@
 """Finds the action mask of a Gymnasium environment, also from behind its wrappers."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ class GymMask:
 
     Attributes:
         is_certain: Whether there is a mask, whatever `info` holds.
+        is_hidden: Whether it is a field that a wrapper has hidden.
         remapper: The name of a wrapper that changes the actions outside of the mask's source.
     """
 
@@ -34,6 +36,7 @@ class GymMask:
                 self._owner = layer.env
                 break
         self.is_certain = self._owner is not None
+        self.is_hidden = isinstance(self._owner, _MaskTap)
 
     def __call__(self, info: Any) -> Any:
         """The latest mask, or None."""
@@ -53,6 +56,17 @@ class _MaskTap(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def action_masks(self) -> Any:
         return self.mask
+
+
+class FinalMask(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Asks for the mask at a time limit, before a batch starts the next episode in that step."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if truncated and not terminated:
+            mask = copy.deepcopy(self.env.get_wrapper_attr("action_masks")())
+            info = {**info, ACTION_MASK: mask}
+        return observation, reward, terminated, truncated, info
 
 
 def _keeps_actions(wrapper: Any) -> bool:

@@ -10,7 +10,7 @@ import tree
 from dm_env import specs
 
 from berus.errors import Mismatch, UsageError
-from berus.masks import ACTION_MASK
+from berus.masks import ACTION_MASK, choice_counts
 from berus.multi_agent import AgentID, acting, check_agents
 from berus.types import OLT, NestedArray, NestedSpec
 from berus.wrappers.base import EnvironmentWrapper
@@ -26,8 +26,9 @@ def is_pettingzoo(environment: object) -> bool:
 class PettingZooWrapper(EnvironmentWrapper):
     """Gives a PettingZoo environment dm_env's interface, with dicts that have every possible agent.
 
-    Action masks, from the observation or the info, become `legal_actions`. A step takes the actions
-    of the agents that have a legal one, and gives what each agent got for that step.
+    The mask of one discrete action, from the observation or the info, becomes `legal_actions`.
+    `LegalActionsWrapper` adds those of other actions. A step takes the actions of the agents that
+    have a legal one, and gives what each agent got for that step.
 
     Args:
         seed: goes to the first `reset`, which fixes every episode after it too.
@@ -93,6 +94,19 @@ class PettingZooWrapper(EnvironmentWrapper):
 
     def extras_spec(self) -> NestedSpec:
         return () if self._state is None else {"state": self._state.spec}
+
+    def action_masks(self) -> dict[AgentID, Any]:
+        """The latest mask of each agent as the environment gave it, or None."""
+        return {name: agent.mask for name, agent in self._agents.items()}
+
+    def has_action_masks(self) -> bool:
+        """Whether `legal_actions` lacks some. Only a `reset` shows what the infos hold."""
+        agents = [agent for agent in self._agents.values() if agent.has_several_choices]
+        if agents and not self._latest:
+            seed = self._seed
+            self.reset()
+            self._seed, self._acting = seed, None
+        return any(agent.observes_mask or agent.mask is not None for agent in agents)
 
     def observation_spec(self) -> NestedSpec:
         return {name: agent.spec for name, agent in self._agents.items()}
@@ -199,6 +213,9 @@ class _Agent:
         self._legal = specs.Array([choices.n if self._masked else 1], bool, "legal_actions")
         self.spec = OLT(self._observations.spec, self._legal, specs.Array((), bool, "terminal"))
         self._name = name
+        self.observes_mask = self._keys is not None
+        self.has_several_choices = not self._masked and sum(choice_counts(self.actions.spec)) > 1
+        self.mask: Any = None
 
     def blank(self) -> OLT:
         """Zeros, or the nearest values that the spec allows."""
@@ -214,7 +231,7 @@ class _Agent:
         if self._keys is not None:
             mask, rest = observation[ACTION_MASK], {key: observation[key] for key in self._keys}
             observation = rest["observation"] if self._keys == ["observation"] else rest
-        legal = np.ones(self._legal.shape, bool)
+        legal, self.mask = np.ones(self._legal.shape, bool), mask
         # PettingZoo wants an action from every agent in play, even from one with no legal one.
         if self._masked and mask is not None and np.count_nonzero(mask):
             if np.shape(mask) != legal.shape:

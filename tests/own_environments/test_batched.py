@@ -143,12 +143,13 @@ class Uneven(gym_worlds.Masked):
         return observation, reward, terminated, self.np_random.random() < 0.2, info
 
 
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
-    ("source", "kind"),
+    ("source", "kind", "mode"),
     [
-        *((source, SyncVectorEnv) for source in ("info", "method", "observation")),
-        ("method", AsyncVectorEnv),
+        *itertools.product(["info", "method", "observation"], [SyncVectorEnv], MODES),
+        ("method", AsyncVectorEnv, AutoresetMode.NEXT_STEP),
+        ("method", AsyncVectorEnv, AutoresetMode.DISABLED),
+        ("info", AsyncVectorEnv, AutoresetMode.SAME_STEP),
     ],
 )
 def test_masks_in_a_batch(source, kind, mode, train):
@@ -186,12 +187,40 @@ def test_agents_learn_while_some_environments_reset(agent, train):
     assert train(agent, factory, steps=8000)["best"]["mean_return"] > 2.5
 
 
-def test_wrappers_within_a_batch_neither_hide_nor_misplace_a_mask(train):
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_wrappers_within_a_batch_neither_hide_nor_misplace_a_mask(train, kind):
     class Reversed(gymnasium.ActionWrapper):
         def action(self, action):
             return 3 - action
 
-    flattened = batch_of(lambda: gymnasium.wrappers.FlattenObservation(Uneven("observation")))
-    assert train("random", flattened, steps=150, eval_every=150)["episodes"] > 30
+    flatten = gymnasium.wrappers.FlattenObservation
+    flattened = batch_of(lambda: flatten(Uneven("observation")), kind=kind)
+    if kind is SyncVectorEnv:
+        assert train("random", flattened, steps=150, eval_every=150)["episodes"] > 30
+    else:
+        with pytest.raises(berus.UsageError, match="hides the field action_mask"):
+            train("random", flattened, steps=150, eval_every=150)
     with pytest.warns(UserWarning, match="the actions inside Reversed"):
-        assert environments.load(batch_of(lambda: Reversed(Uneven()))).observation_spec().shape
+        loaded = environments.load(batch_of(lambda: Reversed(Uneven()), kind=kind))
+    with loaded:
+        assert loaded.observation_spec().shape
+
+
+class Masked(Counting):
+    def action_masks(self):
+        return np.array([self.time == 0, True])
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_final_observation_at_a_time_limit_never_gets_a_wrong_mask(kind):
+    made = kind([functools.partial(Masked, 2)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    with VectorEnvironment.from_gymnasium(made) as batch:
+        if kind is AsyncVectorEnv:
+            with pytest.raises(berus.UsageError, match="Use another autoreset_mode"):
+                transitions(batch, 20)
+            return
+        items = [x for x in transitions(batch, 20)[0] if x.next_observation["at"][2] == 2]
+    assert {(x.discount, *x.next_observation["legal_actions"]) for x in items} == {
+        (0, True, True),
+        (1, False, True),
+    }

@@ -5,6 +5,7 @@ safe only on the versions whose network calls have been traced. Joining a cluste
 """
 
 import contextlib
+import importlib
 import os
 import secrets
 import tempfile
@@ -31,25 +32,20 @@ def private_options(cpus: int) -> Iterator[dict[str, Any]]:
     _check_version(ray.__version__)
     from ray._private import node, ray_constants
 
-    forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache  # type: ignore[attr-defined]
     with (
         ScratchFolder(_short_temporary()) as folder,
         # With a token given, Ray writes none into the home folder.
-        _variables({**_SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        _settings({**_SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # That process asks clouds' metadata addresses, even with the dashboard and reports off.
         _replaced(node.Node, "start_api_server", lambda *_, **__: None),
     ):
-        forget_token()
-        try:
-            yield {
-                "num_cpus": cpus,
-                "include_dashboard": False,
-                "object_store_memory": _OBJECT_STORE_BYTES,
-                "_temp_dir": str(folder),
-            }
-        finally:
-            forget_token()
+        yield {
+            "num_cpus": cpus,
+            "include_dashboard": False,
+            "object_store_memory": _OBJECT_STORE_BYTES,
+            "_temp_dir": str(folder),
+        }
 
 
 def _check_version(version: str) -> None:
@@ -74,15 +70,23 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
+def _settings(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables in the block, and has Ray, which caches them, read them again."""
+    raylet: Any = importlib.import_module("ray._raylet")
+
+    def update(variables: Mapping[str, str]) -> None:
+        os.environ.update(variables)
+        raylet.Config.initialize("")
+        raylet.AuthenticationTokenLoader.instance().reset_cache()
+
     before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
     try:
+        update(values)
         yield
     finally:
         for name in values:
             os.environ.pop(name, None)
-        os.environ.update(before)
+        update(before)
 
 
 def _short_temporary() -> str:

@@ -1,5 +1,6 @@
 """Runs the README's main job with the installed `berus` command, and checks what it gives."""
 
+import csv
 import importlib.metadata
 import importlib.util
 import json
@@ -25,3 +26,13 @@ scores = report["runs/dqn"]["experiments"]
 assert sorted(scores) == ["catch", "catch_noise", "catch_scale"], scores
 # A random agent scores 0. Reverb cannot be seeded, so the bar leaves room for an unlucky run.
 assert scores["catch"] > 0.8, scores
+
+if backend == "embedded":
+    for agent in "dqn", "ppo":
+        run = f"runs/{agent}-actors"
+        job = [berus, "train", agent, "probe:value", "--out", run, "--actors", "2", "--quiet"]
+        for steps in "3000", "4000":  # The second call resumes.
+            subprocess.run([*job, "--steps", steps], check=True)
+        with Path(run, "logs/evaluation/logs.csv").open() as file:
+            last = list(csv.DictReader(file))[-1]
+        assert (last["steps"], float(last["mean_return"])) == ("4000", 1), last

@@ -86,7 +86,7 @@ class AgentDefinition:
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
     sends_gradients: ClassVar[bool] = False
-    """Lets an agent with `Rollouts` have several actors. Each sends the learner its gradients."""
+    """With `Rollouts` and several actors, each sends the learner its gradients, not its steps."""
     uses_tensorflow: ClassVar[bool] = True
     """Whether to load and seed TensorFlow for it. See `NumpyDefinition`."""
     supports_teams: ClassVar[bool] = True

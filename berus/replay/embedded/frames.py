@@ -4,58 +4,20 @@ import math
 import zlib
 from array import array as compact_list
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from berus.files import Selected
 from berus.layout import ArraySpec
 from berus.replay.embedded.selectors import cells
+from berus.replay.stacks import CutStack, Split, find_split, least_bytes, splits_of, varied
 
-_LEAST_ROW_BYTES = 1024
-_LEAST_FRAME_BYTES = 128
-_MOST_FRAMES = 32
-_MOST_SHARE = 0.6
-"""Rows count as stacks if their distinct frames take at most this share of their bytes."""
-_LEAST_DISTINCT_ROWS = 8
 _FIRST_LOOK = 64
 _LOOK_BYTES = 64 * 2**20
 _LOOK_ROWS = 2048
 _CHECKSUM_MASK = 2**16 - 1
 _BLANK = 0
-
-
-class Split(NamedTuple):
-    """A way to cut a flattened row into frames."""
-
-    frames: int
-    interleaved: bool
-    """True for a stack along the last axis, and False for one along the first."""
-
-    def of(self, row: Any) -> Any:
-        """The frames, each flat and contiguous."""
-        if self.interleaved:
-            return [frame.copy() for frame in row.reshape(-1, self.frames).T]
-        return np.ascontiguousarray(row).reshape(self.frames, -1)
-
-
-def splits_of(leaf: ArraySpec) -> list[Split]:
-    """How values of this shape could be stacks. A flattened stack has no axis of its own."""
-    shape, size = leaf.shape, math.prod(leaf.shape) * leaf.dtype.itemsize
-    if size < _LEAST_ROW_BYTES:
-        return []
-    counts = range(2, min(_MOST_FRAMES, size // _LEAST_FRAME_BYTES) + 1)
-    factors = [n for n in counts if n <= _MOST_FRAMES // 2 and shape[-1] % n == 0]
-    first = factors if len(shape) == 1 else shape[:1]
-    last = factors if len(shape) <= 2 and shape[-1] > _MOST_FRAMES else shape[-1:]
-    splits = [*(Split(n, False) for n in first), *(Split(n, True) for n in last)]
-    return [split for split in splits if split.frames in counts]
-
-
-def least_bytes(leaf: ArraySpec) -> int:
-    """What a value takes if it is a stack with one new frame."""
-    frames = max((split.frames for split in splits_of(leaf)), default=1)
-    return int(math.prod(leaf.shape) * leaf.dtype.itemsize // frames)
 
 
 class Frames:
@@ -166,8 +128,10 @@ class FrameRows:
         if self._split is None:
             self._rows[row] = value
             return
+        is_cut = type(value) is CutStack and value.split == self._split
+        frames = value.frames if is_cut else self._split.of(np.asarray(value, self.dtype))
         former = self._rows[row].tolist()
-        self._rows[row] = list(map(self._frames.add, self._split.of(np.asarray(value, self.dtype))))
+        self._rows[row] = list(map(self._frames.add, frames))
         for number in former:
             self._frames.release(number)
 
@@ -198,16 +162,11 @@ class FrameRows:
             return
         self._next_look = 2 * len(self._rows)
         count = min(_LOOK_ROWS, max(_LOOK_BYTES // self._rows[0].nbytes, _FIRST_LOOK))
-        distinct = list({zlib.crc32(row): row for row in self._rows[-count:]}.values())
-        self._are_varied = len(distinct) >= _LEAST_DISTINCT_ROWS
-        if not self._are_varied:
-            return
-        shares = {split: _share_of_new(distinct, split) for split in splits_of(self._leaf)}
-        least = min(shares.values())
-        del distinct  # They are views, and the array is about to shrink.
-        if least <= _MOST_SHARE:
-            # Cutting frames smaller than they are finds a little more, and is slower.
-            self._cut_into_frames(min(s for s, share in shares.items() if share <= 1.25 * least))
+        distinct = varied(self._rows[-count:])
+        self._are_varied, split = bool(distinct), find_split(distinct)
+        del distinct  # They are views, and the array is about to be resized.
+        if split is not None:
+            self._cut_into_frames(split)
 
     def _cut_into_frames(self, split: Split) -> None:
         """From the last row on, so that the array can shrink as the frames grow."""
@@ -223,14 +182,3 @@ class FrameRows:
 def as_stored(rows: Any) -> Any:
     """`rows`, in a `FrameRows` if they could be stacks."""
     return FrameRows(rows) if splits_of(ArraySpec(rows.shape[1:], rows.dtype)) else rows
-
-
-def _share_of_new(rows: list[Any], split: Split) -> float:
-    """The share of the frames that are distinct.
-
-    Any vector or grey image can be cut, so there a frame counts as a repeat only if it has moved
-    from one row to another. A still background or a coarse picture is no stack.
-    """
-    places = [{zlib.crc32(frame): at for at, frame in enumerate(split.of(row))} for row in rows]
-    placed = {pair for row in places for pair in row.items()}
-    return len(dict(placed)) / (len(rows) * split.frames if rows[0].ndim > 2 else len(placed))

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from berus.files import numbered
 from berus.layout import ArraySpec, Layout, is_nest
-from berus.replay.embedded.frames import FrameRows, as_stored, least_bytes
+from berus.replay.embedded.frames import FrameRows, as_stored
 from berus.replay.embedded.selectors import cells
 from berus.replay.items import Ref
 from berus.replay.sparse import SparseRows, save_rows
+from berus.replay.stacks import least_bytes
 from berus.types import NestedArray
 
 Rows = NDArray[np.integer[Any]]

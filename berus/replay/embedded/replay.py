@@ -25,13 +25,13 @@ from berus.replay.base import (
     checked_tables,
 )
 from berus.replay.embedded.columns import Columns
-from berus.replay.embedded.frames import least_bytes
 from berus.replay.embedded.pool import Pool
 from berus.replay.embedded.table import EmbeddedTable
 from berus.replay.items import Fields, ItemLayout
 from berus.replay.parts import Parts
 from berus.replay.samples import PaddedSample, Sample
 from berus.replay.snapshot import Snapshot
+from berus.replay.stacks import least_bytes
 from berus.replay.table import Table, check_fits
 from berus.types import NestedSpec
 

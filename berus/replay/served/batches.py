@@ -7,13 +7,22 @@ later items can refer to them, and the table stores them once, as it would in th
 import collections
 import itertools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from berus.layout import Layout
+from berus.layout import ArraySpec, Layout
 from berus.replay.items import Fields, ItemLayout, Ref
+from berus.replay.stacks import CutStack, Split, find_split, splits_of, varied
+
+
+class Stacks(NamedTuple):
+    """Stands for an array whose rows are stacks, and has each of their frames once."""
+
+    split: Split
+    frames: Any
+    numbers: list[list[int]]
 
 
 class Values(NamedTuple):
@@ -23,7 +32,7 @@ class Values(NamedTuple):
     column: int
     numbers: list[int]
     leaves: list[Any]
-    """An array for each leaf, with a row for each number."""
+    """An array or `Stacks` for each leaf, with a row for each number."""
 
 
 class Batch(NamedTuple):
@@ -45,6 +54,8 @@ class Outbox:
         self._new: dict[Layout, tuple[str, int, int, list[Ref]]] = {}
         self._numbers = itertools.count()
         self._sent: dict[int, weakref.ref[Ref]] = {}
+        self._splits: dict[ArraySpec, Split | None] = {}
+        self._batches = 0
 
     def __len__(self) -> int:
         return len(self._items)
@@ -60,13 +71,16 @@ class Outbox:
             return ref.location  # type: ignore[no-any-return]
 
         numbers = [
-            number(field, column) if type(field) is Ref else [number(x, column) for x in field]
+            number(field, column)
+            if type(field) is Ref
+            else [x.location if x.owner is self else number(x, column) for x in field]
             for column, field in enumerate(fields)
         ]
         self._items.append((table, priority, numbers))
         self.counts[table] += 1
 
     def take(self) -> Batch:
+        self._batches += 1
         values = [self._values(layout) for layout in list(self._new)]
         self._sent = {number: ref for number, ref in self._sent.items() if ref() is not None}
         items, self._items, self.nbytes = self._items, [], 0
@@ -78,7 +92,21 @@ class Outbox:
         numbers = [ref.location for ref in refs]
         self._sent.update(zip(numbers, map(weakref.ref, refs), strict=True))
         by_leaf = zip(layout.leaves, *(ref.leaves for ref in refs), strict=True)
-        return Values(table, column, numbers, [np.array(x, leaf.dtype) for leaf, *x in by_leaf])
+        return Values(table, column, numbers, [self._packed(leaf, x) for leaf, *x in by_leaf])
+
+    def _packed(self, leaf: ArraySpec, rows: list[Any]) -> Any:
+        """It looks for stacks ever more seldom, until it finds them."""
+        if self._batches.bit_count() == 1 and not self._splits.get(leaf) and splits_of(leaf):
+            self._splits[leaf] = find_split(varied(map(np.ascontiguousarray, rows)))
+        if (split := self._splits.get(leaf)) is None:
+            return np.array(rows, leaf.dtype)
+        known: dict[bytes, int] = {}
+        numbers = [
+            [known.setdefault(frame.tobytes(), len(known)) for frame in split.of(row)]
+            for row in (np.asarray(row, leaf.dtype) for row in rows)
+        ]
+        frames = np.frombuffer(b"".join(known), leaf.dtype).reshape(len(known), -1)
+        return Stacks(split, frames, numbers)
 
 
 class Inbox:
@@ -93,7 +121,8 @@ class Inbox:
         refs = self._refs
         for table, column, numbers, leaves in batch.values:
             layout = layouts[table].columns[column].layout
-            rows = zip(*map(_rows, leaves), strict=True) if leaves else [()] * len(numbers)
+            by_leaf = map(_rows, layout.leaves, leaves)
+            rows = zip(*by_leaf, strict=True) if leaves else [()] * len(numbers)
             refs.update(zip(numbers, [Ref(layout, row) for row in rows], strict=True))
         self._refs = {number: refs[number] for number in batch.kept}
         return [
@@ -102,6 +131,9 @@ class Inbox:
         ]
 
 
-def _rows(array: Any) -> Iterator[Any]:
+def _rows(leaf: ArraySpec, packed: Any) -> list[Any]:
     """Copies, so that a value that is kept does not hold on to the whole message."""
-    return iter(array.tolist()) if array.ndim == 1 else map(np.array, array)
+    if not isinstance(packed, Stacks):
+        return list(map(np.array, packed) if leaf.shape else packed.tolist())
+    frames = list(map(np.array, packed.frames))
+    return [CutStack(leaf.shape, packed.split, [frames[n] for n in x]) for x in packed.numbers]

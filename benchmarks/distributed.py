@@ -91,8 +91,9 @@ def compare(servers, label, observations, kind, arguments, signature_options, ba
     writers = {client: kind(client, *arguments) for client in clients}
 
     def insert(client):
-        before = client.limiter().inserts
-        for _ in range(5):
+        """An actor waits for its items to arrive every half second, and so does this."""
+        before, end = client.limiter().inserts, time.perf_counter() + 0.5
+        while time.perf_counter() < end:
             episode.feed(writers[client])
         return client.limiter().inserts - before
 
@@ -104,7 +105,7 @@ def compare(servers, label, observations, kind, arguments, signature_options, ba
     ratios = []
     for name, work in works.items():
         calls = [functools.partial(work, client) for client in clients]
-        for call in calls * 10:  # The first of these fill the tables.
+        for call in calls * 4:  # The first of these fill the tables.
             call()
         rates = np.array([list(map(per_second, calls)) for _ in range(ROUNDS)])
         ratios.append(np.median(rates[:, 0] / rates[:, 1]))

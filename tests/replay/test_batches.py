@@ -19,6 +19,7 @@ EPISODE = adders.Episode(*testing.make_trajectory(list(STACKS)))
 def serve(monkeypatch):
     """Gives a server, its client, and the bytes of each batch."""
     monkeypatch.setattr("berus.replay.served.client._BATCH_SECONDS", 1e9)
+    monkeypatch.setattr("berus.replay.served.client._BATCH_BYTES", 200_000)
 
     def serve(table):
         server, sizes = TableServer(table), []
@@ -44,8 +45,10 @@ def test_each_frame_travels_once_and_the_server_keeps_only_what_the_adder_does(s
     adder = make_adder(client)
     EPISODE.feed(adder)
     adder.close()
-    assert len(sizes) == 2
-    assert FRAMES.nbytes < sum(sizes) < 1.1 * FRAMES.nbytes
+    assert len(sizes) > 4
+    assert (
+        FRAMES.nbytes < sum(sizes) < 1.1 * (FRAMES.nbytes + 0.75 * sizes[0])
+    )  # That one is whole.
     assert (
         max(int(pool.in_use().sum()) for pool in server._pools.values() if pool.leaves[0].shape)
         < 1004

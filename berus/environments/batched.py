@@ -109,9 +109,9 @@ class _Batch:
         self.actions = Translation.of_space("action", environments.single_action_space)
         # Looking for a mask gives an environment that hides one a method for it.
         found = [GymMask(own) for own in getattr(self.inner, "envs", ())]
-        for make in getattr(self.inner, "env_fns", ())[: not found]:
+        if not found and self._may_change_a_mask():
             # The wrappers in other processes are out of sight, but a copy has the same.
-            with contextlib.closing(make()) as copy:
+            with contextlib.closing(self.inner.env_fns[0]()) as copy:
                 found = [GymMask(copy)]
         self._hides_mask = not hasattr(self.inner, "envs") and any(x.is_hidden for x in found)
         self.remapper = next((mask.remapper for mask in found if mask.remapper), None)
@@ -166,6 +166,11 @@ class _Batch:
     def members_have(self, name: str) -> bool:
         """Whether the single environments inside have that attribute, where they can be asked."""
         return hasattr(self.inner, "call") and all(self.inner.call("has_wrapper_attr", name))
+
+    def _may_change_a_mask(self) -> bool:
+        """Whether it is async, with discrete actions and an action or observation wrapper."""
+        is_discrete = bool(choice_counts(self.actions.spec)) and hasattr(self.inner, "env_fns")
+        return is_discrete and any(map(self.members_have, ["action", "observation"]))
 
     def _mask_method(self) -> Callable[[], Any] | None:
         for layer in gym_layers(self.environments):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sonnet as snt
 import tensorflow as tf
 
 import berus
@@ -70,3 +71,17 @@ def test_the_learner_has_only_plain_convolutions_of_stride_1():
     ops = [op for op in live_ops(gradients.get_concrete_function().outputs) if "Conv" in op.type]
     # Three layers in two networks, three kernels' gradients and two images'.
     assert [(op.type, op.get_attr("strides")) for op in ops] == [("Conv2D", [1] * 4)] * 11
+
+
+def test_the_gradient_of_an_embedding_stays_dense():
+    class Embedded(berus.agents.DQN):
+        def make_network(self):
+            return snt.Embed(16, 4)
+
+    agent = make_agent(
+        Embedded, berus.make_environment_spec(berus.environments.load("gym:FrozenLake-v1"))
+    )
+    cells, ones = tf.constant([3, 5]), tf.ones([2])
+    batch = berus.types.Transition(cells, tf.zeros([2], tf.int32), ones, ones, cells)
+    [gradient], _ = agent._learner.gradients(agent._learner.objectives[0], batch, None)
+    assert np.flatnonzero(gradient.numpy().any(axis=1)).tolist() == [3, 5]

@@ -217,6 +217,21 @@ def test_a3c_workers_do_not_wait_for_each_other_and_share_the_optimiser(run):
     np.testing.assert_array_equal(values(slow), values(learner))
 
 
+def test_a_replay_agent_may_act_on_a_variable_for_each_environment():
+    class Biased(berus.agents.DQN):
+        def expect_environments(self, count):
+            self.bias = berus.networks.PerEnvironment(count)
+
+        def exploration_rate(self, situation):
+            return self.bias.value[0]
+
+    spec = AgentSpec(Biased, berus.make_environment_spec(berus.environments.load(TASK)), {}, 1, 2)
+    learner = LearnerWorker(spec, 0, lambda _: make_replay)
+    client = LearnerClient(make_replay, lambda _: answered(learner.weights), None)
+    actor = ActorWorker(spec, 1, client, refresh_steps=5, rank=1)
+    np.testing.assert_array_equal(values(actor), values(learner))
+
+
 def test_an_agent_without_a_learner_is_refused_with_the_way_out(run):
     with pytest.raises(berus.UsageError, match=r"no learner.*--envs"):
         run("ucb")

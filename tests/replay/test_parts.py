@@ -86,6 +86,20 @@ def test_another_folder_or_a_lost_part_gets_the_rows_again(tmp_path):
         assert_ends_at(restore(tmp_path / name), 3000)
 
 
+def test_a_checkpoint_that_fails_leaves_the_folder_as_it_was(tmp_path):
+    replay = make_replay(TABLE)
+    add(replay, range(3000))
+    save(replay, tmp_path)
+    before = files(tmp_path)
+    add(replay, range(3000, 3500))
+    with pytest.raises(ValueError, match="Cannot save"):
+        save(replay, tmp_path, steps=object())
+    assert files(tmp_path) == before
+    assert_ends_at(restore(tmp_path), 3000)
+    save(replay, tmp_path)
+    assert_ends_at(restore(tmp_path), 3500)
+
+
 def test_a_damaged_part_is_named(tmp_path):
     replay = make_replay(TABLE)
     add(replay, range(3000))

@@ -348,7 +348,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def _buffer_plan(self, experience: Experience) -> tuple[Experience, int]:
         """What the buffer holds, and for how many environments."""
-        return experience, self.num_environments
+        return experience, self._environments_learned_from(self.num_environments)
 
     def _make_buffer(self, saved_replay: Any) -> Buffer | None:
         """A new buffer, whose replay starts with `saved_replay` if that is not None."""

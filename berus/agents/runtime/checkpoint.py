@@ -81,10 +81,15 @@ def write_checkpoint(directory: PathLike, state: Mapping[str, Any]) -> None:
         current.update([path], (folder / name for name in leaf.save(path, parts_in(folder))))
         return path.name
 
-    write_state(folder / STATE, _FORMAT, state, write_replay)
-    for pattern in (*_PATTERNS, *map(drafts_of, _PATTERNS)):
-        for path in set(folder.glob(pattern)) - current:
+    before = _files_in(folder)
+    try:
+        write_state(folder / STATE, _FORMAT, state, write_replay)
+    except Exception:  # On a full disk, the next attempt needs that room.
+        for path in _files_in(folder) - before - {folder / STATE}:
             path.unlink()
+        raise
+    for path in _files_in(folder) - current:
+        path.unlink()
     for subfolder in (*folder.glob(_VERSION_1_MEMBER), *folder.glob(f"team-{_SUFFIX}")):
         with contextlib.suppress(OSError):  # It stays if a file of the user's is in it.
             subfolder.rmdir()
@@ -93,6 +98,11 @@ def write_checkpoint(directory: PathLike, state: Mapping[str, Any]) -> None:
 def checkpoint_files(folder: str) -> list[str]:
     """The patterns of all the files of a checkpoint in `folder`, in any version of the format."""
     return [f"{folder}/{pattern}" for pattern in _PATTERNS]
+
+
+def _files_in(folder: Path) -> set[Path]:
+    patterns = (*_PATTERNS, *map(drafts_of, _PATTERNS))
+    return {path for pattern in patterns for path in folder.glob(pattern)}
 
 
 def _read(folder: Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from berus.agents.runtime.buffers import Buffer, ReplayBuffer, ReplayFactory, fu
 from berus.agents.runtime.learner import CompiledLearner, Gradients, Progress
 from berus.agents.runtime.remote_rollouts import for_an_actor, observe_rollout
 from berus.errors import UsageError
-from berus.networks import PerEnvironment, SeenScale
+from berus.networks import SeenScale
 from berus.replay import Replay, Table
 from berus.specs import EnvironmentSpec
 
@@ -69,10 +69,8 @@ class _Worker(DefinedAgent):
 
     def _published_variables(self) -> Sequence[Any]:
         """An actor that computes priorities or gradients needs more than its policy's variables."""
-        if self.definition.sends_gradients:
+        if self.definition.sends_gradients or getattr(self._experience, "priorities", None):
             return self._all_variables()
-        if getattr(self._experience, "priorities", None):
-            return [v for v in self._all_variables() if not PerEnvironment.owns(v)]
         return self._acting_variables()
 
     @functools.cached_property
@@ -95,7 +93,12 @@ class LearnerWorker(_Worker):
         self._samples_per_call = 0
         """The most items that one call of `learn` samples."""
         self._version = 0
+        self._actors_in_batch = 1
         super().__init__(spec, seed)
+        if self.sends_rollouts and spec.num_actors > 1:  # Only a finished definition tells.
+            self.close()
+            self._actors_in_batch = spec.num_actors
+            super().__init__(spec, seed)
         if self._buffer is None:
             raise UsageError(
                 f"{type(self.definition).__name__} has no learner apart from its actor, so it "
@@ -150,10 +153,7 @@ class LearnerWorker(_Worker):
         self._publish()
 
     def _environments_learned_from(self, own: int) -> int:
-        return own if self.definition.sends_gradients else own * self._num_actors
-
-    def _buffer_plan(self, experience: Experience) -> tuple[Experience, int]:
-        return experience, self.num_environments * (self._num_actors if self.sends_rollouts else 1)
+        return own * self._actors_in_batch
 
     def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
         experience = self._experience

@@ -147,9 +147,10 @@ class CompiledLearner:
         if all(gradient is None for gradient in found):
             raise ValueError(f"The loss {objective.name!r} depends on none of its variables.")
         gradients = [
-            tf.zeros_like(variable) if gradient is None else tf.identity(gradient)
+            tf.zeros_like(variable) if gradient is None else tf.convert_to_tensor(gradient)
             for gradient, variable in zip(found, variables, strict=True)
         ]
+        gradients = list(map(tf.identity, gradients))  # Only what an op reads can be rewired.
         convolutions.rewire(graph.get_operations()[ops_before:])
         return gradients, loss._replace(value=mean)
 

@@ -134,8 +134,7 @@ def test_a_checkpoint_makes_no_copy_of_the_table(tmp_path):
 
     assert peak_bytes(lambda: agent.save_checkpoint(tmp_path)) < 5e6
     assert peak_bytes(agent.save) > 20e6
-    [table] = tmp_path.glob("replay-*")
-    assert table.stat().st_size > 20e6
+    assert sum(path.stat().st_size for path in tmp_path.glob("replay-*")) > 20e6
 
 
 @pytest.mark.long

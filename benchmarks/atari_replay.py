@@ -21,7 +21,7 @@ import berus
 from berus.agents import make_agent
 
 MOST_GB, MOST_SHARE, PERIOD = 8.5, 0.05, 120
-STEPS_A_SECOND = {"dqn's pace on one core": 100, "the emulator's pace": 1000}
+STEPS_A_SECOND = {"about dqn's pace": 100, "the emulator's pace": 1000}
 EPISODE_STEPS = 1000
 SPEC = berus.make_environment_spec(berus.environments.load("atari:Pong"))
 

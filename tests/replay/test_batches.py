@@ -66,3 +66,20 @@ def test_stacks_that_are_pending_are_saved_whole(serve, tmp_path):
     restored = make_replay(table, restore=tmp_path / "replay")
     observations = [restored.sample(500).data.next_observation for _ in range(2)]
     assert np.array_equal(np.concatenate(observations), STACKS[1:])
+
+
+def test_a_sender_that_is_forgotten_leaves_its_items_and_gives_back_its_share():
+    table = Table.queue(max_size=12)
+    server = TableServer(table)
+
+    def call(name, *arguments):
+        result = getattr(server, name)(*arguments)
+        return lambda: result
+
+    for sender in "dead", "alive":
+        adder = adders.NStepTransitionAdder(ServedReplay([table], call, 10, sender), 1, 1.0)
+        adders.Episode(*testing.make_trajectory(list(STACKS[:2]))).feed(adder)
+        adder.close()
+    assert server.wait_for_room(table.name, 0) == 5
+    server.forget("dead")
+    assert (server.size(), server.wait_for_room(table.name, 0)) == (2, 10)

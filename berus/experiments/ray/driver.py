@@ -17,6 +17,7 @@ from berus.agents.runtime.checkpoint import Checkpoint
 from berus.experiments.evaluation import EvaluationPlan, Scores
 from berus.experiments.ray import session
 from berus.experiments.ray.remote_learner import RemoteLearner
+from berus.experiments.ray.replay_server import ReplayAddress
 from berus.experiments.ray.workers import Actor, ChunkResult, Evaluator
 from berus.experiments.runner import CHUNK_SECONDS, ExperimentConfig, Runner, ShouldStop, cycled
 from berus.loggers import Counter, Logger
@@ -62,6 +63,7 @@ class _WorkerSlot:
     assigned_steps: int = 0
     """The most steps that it may take in its present chunk. 0 while it has none."""
     steps_per_chunk: int = _MIN_STEPS_PER_CHUNK
+    replay_address: ReplayAddress | None = None
     new_weights: Any = None
     """A reference to the weights for its next chunk, if it does not request them itself."""
 
@@ -173,6 +175,8 @@ class _RayRunner(Runner):
 
     def _on_worker_death(self, slot: _WorkerSlot, error: Exception) -> None:
         session.kill(slot.process)
+        if slot.replay_address is not None:
+            slot.replay_address.forget_sender()
         slot.process, slot.assigned_steps = None, 0
         slot.failures_in_a_row += 1
         if slot.failures_in_a_row >= _MAX_FAILURES:
@@ -185,11 +189,13 @@ class _RayRunner(Runner):
     def _spawn_actor(self, rank: int) -> None:
         slot = self._actors[rank]
         slot.process, slot.starts = session.spawn(Actor, num_cpus=1), slot.starts + 1
+        if (address := self.agent.replay_address) is not None:
+            slot.replay_address = address._replace(sender=f"{slot.name}, start {slot.starts}")
 
         def start(_: None) -> None:
             call = slot.process.start.remote(
                 learner=self.agent.process,
-                replay_address=self.agent.replay_address,
+                replay_address=slot.replay_address,
                 refresh_steps=self._refresh_steps,
                 rank=rank,
                 num_actors=len(self._actors),

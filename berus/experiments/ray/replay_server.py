@@ -116,12 +116,19 @@ class ReplayAddress(NamedTuple):
     server: Any
     reverb: str | None
     """The address of the server's own port, if it runs Reverb."""
+    sender: str = ""
+    """See `ServedReplay`."""
 
     def connect(self, tables: Sequence[Table], timeout: float = _NO_TIMEOUT) -> Replay:
         if self.reverb is None:
-            return ServedReplay(tables, self._call, timeout)
+            return ServedReplay(tables, self._call, timeout, self.sender)
         bypass_proxy(host_of(self.reverb))
         return connect(self.reverb, timeout=timeout)
+
+    def forget_sender(self) -> None:
+        """Call it once the process that connected with this address has died."""
+        if self.reverb is None:
+            self._call("forget", self.sender)
 
     def _call(self, *arguments: Any) -> Callable[[], Any]:
         return functools.partial(session.result, self.server.call.remote(*arguments))

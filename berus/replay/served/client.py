@@ -38,12 +38,17 @@ class ServedReplay(Replay):
     the first item that comes `_BATCH_SECONDS` after the batch before.
     """
 
-    def __init__(self, tables: Iterable[Table], call: Callable[..., Reply], timeout: float) -> None:
-        """`call(name, *arguments)` starts a call to that method of the server."""
+    def __init__(
+        self, tables: Iterable[Table], call: Callable[..., Reply], timeout: float, sender: str = ""
+    ) -> None:
+        """`call(name, *arguments)` starts a call to that method of the server.
+
+        `sender` is a name that no other client has had, by which the server can `forget` this one.
+        """
         super().__init__(timeout)
         self._signatures = {table.name: table.signature for table in tables}
         self._call = call
-        self._sender = uuid.uuid4().hex
+        self._sender = sender or uuid.uuid4().hex
         self._layouts: dict[str, ItemLayout] = {}
         """Those that the server has settled."""
         self._room: dict[str, float] = dict.fromkeys(self._signatures, 0)

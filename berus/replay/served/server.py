@@ -48,6 +48,11 @@ class TableServer(EmbeddedReplay):
             self._insert((self._tables[name], fields, priority) for name, fields, priority in items)
             return {name: self._room(name) for name in self._tables}
 
+    def forget(self, sender: str) -> None:
+        """Frees the values of a sender that has died, and its share of the room in queues."""
+        with self._lock:
+            self._inboxes.pop(sender, None)
+
     def wait_for_room(self, table: str, seconds: float) -> float:
         with self._lock:
             if not self._room(table):

@@ -68,3 +68,10 @@ def not_finite(fault: str, when: str) -> NotFinite:
     )
     error.names_step = True
     return error
+
+
+def diverged(what: str, value: float, updates: int) -> FloatingPointError:
+    return FloatingPointError(
+        f"{what} became {value} by update {updates}. Try a lower learning rate, or smaller rewards "
+        "and observations."
+    )

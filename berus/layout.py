@@ -201,13 +201,14 @@ def spec_from_json(data: Mapping[str, Any]) -> NestedSpec:
     if "fields" in data:
         kind: Any = getattr(sys.modules.get(data["module"]), data["name"], None)
         if list(getattr(kind, "_fields", [None])) != data["fields"]:
-            kind = _named_tuple(data["module"], data["name"], tuple(data["fields"]))
+            kind = named_tuple(data["module"], data["name"], tuple(data["fields"]))
         return kind._make(parts)
     return parts if data["list"] else tuple(parts)
 
 
 @functools.cache
-def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
+def named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
+    """Stands in for a class that is not defined in this process."""
     return collections.namedtuple(name, fields, module=module)
 
 

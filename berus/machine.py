@@ -1,12 +1,15 @@
 """Keeps the numerical libraries quiet, and to their share of the machine."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+
+from berus.errors import UsageError
 
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
 _SHARED_GPU = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -32,6 +35,16 @@ def silence_tensorflow() -> None:
         # Inside a tf.function, AutoGraph would log a method of os.environ, secrets and all.
         if name not in os.environ:
             os.environ[name] = value
+
+
+def require_tensorflow(user: str, way_out: str = "Install") -> None:
+    """Prepares for importing TensorFlow and Sonnet, or says that `user` needs them."""
+    silence_tensorflow()
+    if not all(map(importlib.util.find_spec, ("tensorflow", "sonnet"))):
+        raise UsageError(
+            f"{user} needs TensorFlow and Sonnet, which this installation lacks. {way_out} them "
+            "with: pip install tensorflow dm-sonnet"
+        )
 
 
 def single_thread_environment() -> dict[str, str]:

@@ -12,10 +12,12 @@ from typing import Any, Literal
 
 from berus.errors import UsageError
 from berus.files import Format, NewerFormat
+from berus.user_code import FileCode
 
 Kind = Literal["bsuite", "training"]
 
 RECORD_NAME = "run.json"
+AGENT_COPY = "agent.py.txt"
 VERSION_1 = "v1:"
 """Starts a hash of code that a record of version 1 held. Those were computed differently."""
 DIGEST_VERSION = 3
@@ -99,6 +101,15 @@ class RunRecord:
         others = _ONLY["training" if self.kind == "bsuite" else "bsuite"]
         content = {name: x for name, x in vars(self).items() if name not in ("kind", *others)}
         _format(self.kind).write(folder / RECORD_NAME, content)
+
+    def copied_code(self, folder: Path, name: str) -> FileCode | None:
+        """The agent `name` from the folder's copy of its file, if there is one."""
+        if name != self.agent or not self.has_agent_copy or not (folder / AGENT_COPY).is_file():
+            return None
+        path, _, member = name.rpartition(":")
+        return FileCode(
+            Path(path).expanduser().resolve(), member, (folder / AGENT_COPY).read_bytes()
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "RunRecord | None":

@@ -1,5 +1,6 @@
 """Stores a nest of arrays and plain Python values in one file, without pickling."""
 
+import importlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,10 @@ import numpy as np
 
 from berus.files import Format, PathLike, numbered
 from berus.layout import MAX_DEPTH
+from berus.tensors import is_ml_dtype
 
+_MAX_DEPTH = 5 * MAX_DEPTH
+"""A level of a user's state may take several here, once its classes are encoded."""
 _MAX_SEPARATE_ARRAYS = 1000
 _MAX_STACKED_BYTES = 4096
 """Beyond the first arrays, small ones are stacked by shape and dtype. A table may have millions,
@@ -46,8 +50,8 @@ def write_state(
         return [number, len(arrays[number]) - 1]
 
     def encode(value: Any, where: str, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise ValueError(f"Cannot save {where}: it is nested over {MAX_DEPTH} levels deep.")
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"Cannot save {where}: it is nested over {_MAX_DEPTH} levels deep.")
         if value is None or type(value) in (bool, int, str):
             return value
         if type(value) is bytes:
@@ -68,6 +72,10 @@ def write_state(
                 f"Cannot save {where}, a {type(value).__name__}. A state may hold arrays, numbers, "
                 "text and bytes, in dicts, lists and tuples."
             )
+        if is_ml_dtype(array.dtype):  # An .npy file cannot name such a dtype.
+            bits = array.view(f"u{array.itemsize}")
+            bits = bits[()] if isinstance(value, np.generic) else bits
+            return {"bits": [array.dtype.name, encode(bits, where, depth)]}
         is_scalar = isinstance(value, np.generic | int)  # The key of a dict may be an IntEnum.
         return {"scalar" if is_scalar else "array": store(array)}
 
@@ -91,6 +99,9 @@ def read_state(path: PathLike, kind: Format) -> Any:
             return bytes.fromhex(inside)
         if tag == "file":
             return Path(path).parent / Path(inside).name
+        if tag == "bits":
+            name, bits = inside
+            return decode(bits).view(getattr(importlib.import_module("ml_dtypes"), name))
         if tag == "dict":
             return {decode(key): decode(value) for key, value in inside}
         if tag == "tuple":

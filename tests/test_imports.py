@@ -17,6 +17,7 @@ AGENTS = Path(berus.agents.__file__).parent
 BUILDING_BLOCKS = {
     "__init__",
     "actors",
+    "builder",
     "definition",
     "experience",
     "exploration",

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from berus.agents.actors import Agent, FeedForwardActor, RecurrentActor, VariableClient
+from berus.agents.builder import ActorCore, AgentBuilder
 from berus.agents.definition import AgentDefinition, Loss, NumpyDefinition, Objective, Update
 from berus.agents.experience import (
     Queued,
@@ -71,6 +72,7 @@ __all__ = [
     "UNREAL",
     "A2CConfig",
     "A3CConfig",
+    "ActorCore",
     "ActorCritic",
     "ActorCriticConfig",
     "ActorCriticRNN",
@@ -78,6 +80,7 @@ __all__ = [
     "Agent",
     "Agent57",
     "Agent57Config",
+    "AgentBuilder",
     "AgentDefinition",
     "BayesianDQN",
     "BayesianDQNConfig",

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from berus.adders import Adder, EndBehavior, NStepTransitionAdder, SequenceAdder
 from berus.config import Count, Fraction, NonNegative, Positive
 from berus.errors import UsageError
+from berus.replay import Table
 from berus.specs import EnvironmentSpec
 from berus.types import NestedSpec, NestedTensor
 
@@ -49,7 +50,7 @@ class ReplayConfig:
     updates_per_step: Positive = 1.0
     """Updates for each environment step; 0.25 is one for every four."""
     fused_updates: Count = 32
-    """Updates that run in one compiled call. The actor gets new weights after each such call."""
+    """Updates that are sampled and run as one group. The actor gets new weights after each."""
     priority_exponent: NonNegative = 0.0
     """Above 0, items are sampled in proportion to their error to this power."""
     importance_exponent: Fraction = 0.5
@@ -61,6 +62,16 @@ class ReplayConfig:
                 f"min_replay_size is {self.min_replay_size}, but it must be at most "
                 f"replay_capacity, which is {self.replay_capacity}."
             )
+
+    def table(self, signature: NestedSpec) -> Table:
+        """The table that these options describe, for items of that spec."""
+        return Table(
+            max_size=self.replay_capacity,
+            min_size=self.min_replay_size,
+            sampler="prioritized" if self.priority_exponent else "uniform",
+            priority_exponent=self.priority_exponent,
+            signature=signature,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +90,9 @@ class Replayed:
     slowdown_steps: Positive | None = None
     """With it, updates per step fall as `1 / sqrt(1 + steps / this)`. Actors in other processes
     are held to the starting ratio."""
+    tables: Sequence[Table] = ()
+    """In place of `config.table(signature)`. The batches come from the first. If that has
+    `samples_per_insert` or `max_times_sampled`, there is an update whenever it has a batch."""
 
     @classmethod
     def transitions(

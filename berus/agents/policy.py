@@ -4,7 +4,7 @@ import abc
 import copy
 import dataclasses
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
@@ -46,7 +46,7 @@ class Noise(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Situation:
-    """What `act` may depend on besides the observation."""
+    """What `act` may depend on besides the observation. For an `ActorCore`, it is in NumPy."""
 
     state: NestedTensor
     """What the previous `Decision` of this episode passed on, or else `initial_state`."""
@@ -94,7 +94,7 @@ class Policy(abc.ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.qualified_name = f"{_import_name(cls.__module__)}:{cls.__qualname__}"
+        cls.qualified_name = f"{import_name(cls.__module__)}:{cls.__qualname__}"
 
     @abc.abstractmethod
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
@@ -174,9 +174,17 @@ def spec_from_state(saved: Mapping[str, Any]) -> NestedSpec:
     return tree.unflatten_as(spec, leaves)
 
 
-def _import_name(name: str) -> str:
+def import_name(name: str) -> str:
     """The name by which a module would be imported, also if it was run as a script or by path."""
     module = sys.modules.get(name)
     if (spec := getattr(module, "__spec__", None)) is not None:
         return str(spec.name)
     return Path(getattr(module, "__file__", None) or name).stem
+
+
+def defined_subclasses(base: type) -> Iterator[type]:
+    """Those that exist in this process, at any depth. Each class's own come oldest first."""
+    kinds: list[type] = type.__subclasses__(base)
+    for kind in kinds:
+        yield kind
+        yield from defined_subclasses(kind)

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from berus.experiments.evaluate_run import evaluate
-    from berus.experiments.evaluation_history import note_on_cuts
+    from berus.experiments.evaluation_history import notes_on
 
     limit = arguments.episode_limit
     result = evaluate(
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
             "{max_return:.4g}) over {episodes} episodes, after {steps:,} steps of training".format(
                 **result
             )
-            + note_on_cuts(result)
+            + notes_on(result)
         )
         for name, value in result.items():
             if name.startswith("mean_return/"):

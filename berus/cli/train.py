@@ -151,7 +151,7 @@ def _evaluation_sets(words: list[str]) -> dict[str, list[str]]:
 
 
 def _print(result: dict[str, Any]) -> None:
-    from berus.experiments.evaluation_history import note_on_cuts
+    from berus.experiments.evaluation_history import notes_on
 
     print(f"{result['steps']:,} steps, {result['episodes']:,} episodes")
     if result["recent_return"] is not None:
@@ -159,7 +159,7 @@ def _print(result: dict[str, Any]) -> None:
         print(f"mean return of the last {count} training episodes: {result['recent_return']:.4g}")
     for name, scores in result["evaluation"].items():
         mean = f"{scores['mean_return']:.4g} ± {scores['std_return']:.4g}"
-        print(f"latest policy on {name}: {mean}{note_on_cuts(scores)}")
+        print(f"latest policy on {name}: {mean}{notes_on(scores)}")
     if best := result["best"]:
-        mean = f"{best['mean_return']:.4g}{note_on_cuts(best)}"
+        mean = f"{best['mean_return']:.4g}{notes_on(best)}"
         print(f"best policy on {best['set']}: {mean}, at step {best['steps']:,}")

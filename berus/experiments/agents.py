@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +23,7 @@ from berus.experiments.factories import Factory, FactoryAgent, close, no_saved_s
 from berus.fingerprint import fingerprint
 from berus.loops import Team, VectorActor
 from berus.multi_agent import AgentID
+from berus.replay.checkpointing import OwnTables
 from berus.seeding import FRAMEWORKS, seed_globals
 from berus.specs import EnvironmentSpec, MultiAgentSpec, has_several_agents
 from berus.user_code import FileCode, UserCode, locate
@@ -35,6 +37,7 @@ __all__ = [
     "as_json",
     "close",
     "closing",
+    "explores_in_evaluation",
     "is_plain",
     "is_saveable",
     "member_seed",
@@ -133,7 +136,8 @@ class AgentSource:
             return _fields(make_config(definition.Config, options))
         if self.replay != "embedded":
             raise UsageError(
-                f"{self.name} is a factory, which makes its own replay. Leave out --replay."
+                f"{self.name} is a factory, which makes its own replay. Leave out --replay, or "
+                "write the agent as a berus.agents.AgentBuilder."
             )
         Factory(self.name, self._load()).check(options)
         return dict(options)
@@ -166,6 +170,8 @@ class AgentSource:
         if global_seed is not None and sys.modules.keys() & FRAMEWORKS != loaded:
             # The factory imported its framework, so this first actor was made before the seeding.
             close(actor)
+            del actor
+            gc.collect()  # Its tables must not pass for those of the second.
             seed_globals(global_seed)
             actor = factory.make(spec, options, seed)
         return actor
@@ -183,7 +189,8 @@ class AgentSource:
         A factory may return an agent from `make_agent`, which is then used as it is.
         """
         global_seed = seed if self.definition() is None else None
-        actor = self.build(spec, options, seed, global_seed, num_environments)
+        with (tables := OwnTables()):
+            actor = self.build(spec, options, seed, global_seed, num_environments)
         if isinstance(actor, DefinedAgent):
             if actor.num_environments == num_environments:
                 return actor
@@ -193,12 +200,12 @@ class AgentSource:
             )
         elif num_environments > 1 and not isinstance(actor, VectorActor):
             problem = (
-                "makes an actor for one environment. Leave out --envs, or have it make a "
-                "berus.loops.VectorActor too."
+                "makes an actor for one environment. Leave out --envs, or write the agent as a "
+                "berus.agents.AgentBuilder."
             )
         else:
             make_actor = functools.partial(self.build, spec, options)
-            return FactoryAgent(self.name, actor, make_actor, steps)
+            return FactoryAgent(self.name, actor, tables, make_actor, steps)
         close(actor)
         raise UsageError(f"{self.name} {problem}")
 
@@ -256,6 +263,7 @@ class TeamAgent(Team):
     Attributes:
         scored: The agents that the run's own agent plays, whose returns count.
         is_saveable: Whether the run's own agent can be saved. Other players need not be.
+        explores: As `explores_in_evaluation` says of the run's own agent.
     """
 
     def __init__(
@@ -288,6 +296,7 @@ class TeamAgent(Team):
             on_error.pop_all()
         self._own_members = self._members[: len(groups)]
         self.is_saveable = is_saveable(self._members[0].agent)
+        self.explores = explores_in_evaluation(self._members[0].agent)
 
     @property
     def metrics(self) -> Mapping[str, Any]:
@@ -346,6 +355,11 @@ def member_seed(seed: int, agent_id: AgentID) -> int:
 def is_saveable(agent: Trainable) -> bool:
     """Whether it can be checkpointed and evaluated. Only an actor from a factory may not be."""
     return not isinstance(agent, FactoryAgent | TeamAgent) or agent.is_saveable
+
+
+def explores_in_evaluation(agent: Trainable) -> bool:
+    """Nothing tells a factory's actor that it is being evaluated."""
+    return agent.explores if isinstance(agent, TeamAgent) else isinstance(agent, FactoryAgent)
 
 
 def _state_of(member: _Member, state: Mapping[str, Any]) -> Any:

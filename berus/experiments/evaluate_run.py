@@ -71,7 +71,7 @@ def evaluate(
         "episodes", each of their "returns", the "cut_episodes" that reached the "episode_limit",
         and the "steps" that the policy was trained for. With several agents, a return is the sum
         over those that the run's own agent plays, and "mean_return/AGENT" and "returns/AGENT"
-        give each one's.
+        give each one's. "exploring" is there, and true, for a factory's actor.
     """
     silence_tensorflow()
     share_gpu()
@@ -97,6 +97,8 @@ def evaluate(
         try:
             return AgentSource.of(name)
         except UsageError as error:
+            if saved["kind"] == "builder" and (code := run.copied_code(folder, name)):
+                return AgentSource(name, code, run.replay)
             raise UsageError(
                 f"The run needs the code of {name}. A relative path there starts from the folder "
                 f"in which it was trained, so evaluate from that folder. {error}"
@@ -113,7 +115,7 @@ def evaluate(
         scored = [name for name in saved["scored"] if name not in others] if mapping else None
         actor_seed = stream_seed(seed, "test", "agent")
         actor = stack.enter_context(
-            load_actor(saved, spec, actor_seed, run.config, source_of, others, seed_globals=True)
+            load_actor(saved, spec, actor_seed, run.config, source_of, others)
         )
         played = play(actor, test_environment, episode_limit, recorder=recorder)
         outcomes = list(itertools.islice(played, episodes))
@@ -122,7 +124,9 @@ def evaluate(
     returns = {"returns": [total_of(outcome.reward, scored) for outcome in outcomes]}
     for name in members_of(saved) if mapping else ():
         returns[f"returns/{name}"] = [total_of(outcome.reward[name]) for outcome in outcomes]
-    return {**summary(outcomes, episode_limit, scored), **returns, "steps": saved["steps"]}
+    own = [members_of(saved)[name]["policy"] for name in scored or ()] if mapping else [saved]
+    marks = {"exploring": True} if any(x is None or x["kind"] == "actor" for x in own) else {}
+    return {**summary(outcomes, episode_limit, scored), **marks, **returns, "steps": saved["steps"]}
 
 
 @contextlib.contextmanager
@@ -134,7 +138,7 @@ def load_actor(
     source_of: Callable[[Any, str | None], AgentSource],
     players: Mapping[Any, AgentSource] | None = None,
     *,
-    seed_globals: bool = False,
+    is_training: bool = False,
 ) -> Iterator[Actor]:
     """The actor that plays a saved policy, which may be a team's.
 
@@ -146,23 +150,27 @@ def load_actor(
         source_of: Finds the code that a factory's actor or a user's policy class needs. It gets
             a team member's id and stored name, or None for both outside a team.
         players: In a team, what plays some agents in place of their saved policies.
-        seed_globals: Whether to seed the process's global generators before calling a factory.
+        is_training: Whether a run is under way. Then `options` are the objects themselves, and not
+            a record's descriptions, and the process's global generators are left as they are.
     """
 
     def load(policy: Any, own: EnvironmentSpec, seed: int, member: Any, name: Any) -> Actor:
+        config = options if member is None or member in saved["scored"] else {}
         if policy is not None and policy["kind"] != "actor":
+            play_saved = functools.partial(
+                actor_from, policy, seed, options=config if is_training else {}
+            )
             if not needs_user_code(policy):
-                return actor_from(policy, seed)
+                return play_saved()
             try:
                 source = source_of(member, name)
             except UsageError:
                 with contextlib.suppress(UsageError):  # The class may be importable all the same.
-                    return actor_from(policy, seed)
+                    return play_saved()
                 raise
             kind = source.definition()  # Loading the agent's code defines the policy's class.
-            return actor_from(policy, seed, prefer_module=kind.__module__ if kind else None)
-        config = options if member is None or member in saved["scored"] else {}
-        source, global_seed = source_of(member, name), seed if seed_globals else None
+            return play_saved(prefer_module=kind.__module__ if kind else None)
+        source, global_seed = source_of(member, name), None if is_training else seed
         make = functools.partial(source.build, own, config, seed, global_seed)
         return stack.enter_context(closing(actor_to_evaluate(make, policy and policy["state"])))
 

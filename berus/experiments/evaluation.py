@@ -59,6 +59,8 @@ class EvaluationPlan:
     total_steps: int
     seed: int = 0
     agent_digest: str | None = None
+    is_exploring: bool = False
+    """Whether the policy explores as it does in training."""
     longest_episode: int = 0
     """The length of the longest training episode so far."""
 
@@ -112,7 +114,11 @@ class EvaluationPlan:
                             break
                 if stop():
                     return None
-        return {name: summary(played, self.limit, scored) for name, played in outcomes.items()}
+        return {name: self.marked(summary(x, self.limit, scored)) for name, x in outcomes.items()}
+
+    def marked(self, result: dict[str, Any]) -> dict[str, Any]:
+        """A score, which says so if it is that of an exploring policy."""
+        return {**result, "exploring": True} if self.is_exploring else result
 
 
 def _identity(source: EnvironmentSource) -> object:

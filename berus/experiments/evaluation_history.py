@@ -63,11 +63,13 @@ class EvaluationHistory:
         return {"evaluation": self.latest(steps), "conditions": self._latest_conditions}
 
     def restore(self, state: Mapping[str, Any], steps: int) -> None:
-        self._latest, self._latest_steps = state["evaluation"], steps
+        self._latest = {name: self._plan.marked(x) for name, x in state["evaluation"].items()}
+        self._latest_steps = steps
         self._latest_conditions = state.get("conditions", {})
         try:
             saved = read_policy(self._file)
-            self.best, self._best_conditions = saved["score"], saved.get("conditions")
+            self.best = self._plan.marked(saved["score"])
+            self._best_conditions = saved.get("conditions")
         except FileNotFoundError:
             pass
         except UsageError as error:
@@ -108,9 +110,7 @@ class EvaluationHistory:
                     logs.write_evaluation(steps, name, result)
             self._latest, self._latest_steps = scores, steps
             self._latest_conditions = {name: self._conditions(name, plan) for name in scores}
-            means = (
-                f"{name} {r['mean_return']:.4g}{note_on_cuts(r)}" for name, r in scores.items()
-            )
+            means = (f"{name} {r['mean_return']:.4g}{notes_on(r)}" for name, r in scores.items())
             self._say(f"step {steps:,}: mean return {', '.join(means)}")
             if not self._is_best_valid(plan) and not self._score_best_again(plan, runner, stop):
                 return
@@ -146,11 +146,9 @@ class EvaluationHistory:
 
     def _save_best(self, policy: Mapping[str, Any], scores: Scores, plan: EvaluationPlan) -> None:
         result, conditions = scores[self._first_set], self._conditions(self._first_set, plan)
-        best = {
-            "set": self._first_set,
-            "steps": policy["steps"],
-            "mean_return": result["mean_return"],
-        }
+        best = plan.marked(
+            {"set": self._first_set, "steps": policy["steps"], "mean_return": result["mean_return"]}
+        )
         if result["cut_episodes"]:
             best |= {key: result[key] for key in ("episodes", "cut_episodes", "episode_limit")}
         write_policy(self._file, {**policy, "score": best, "conditions": conditions})
@@ -185,10 +183,10 @@ class EvaluationHistory:
         return bool(plan.limit == then["limit"] if was_cut else plan.limit >= then["limit"])
 
 
-def note_on_cuts(result: Mapping[str, Any]) -> str:
-    """What to say after a score that counts episodes which did not end."""
-    if not result.get("cut_episodes"):
-        return ""
-    return " ({cut_episodes} of {episodes} episodes cut at {episode_limit:,} steps)".format(
-        **result
-    )
+def notes_on(result: Mapping[str, Any]) -> str:
+    """What to say after a score of an exploring policy, or with episodes that did not end."""
+    notes = ["exploring policy"] if result.get("exploring") else []
+    if result.get("cut_episodes"):
+        cuts = "{cut_episodes} of {episodes} episodes cut at {episode_limit:,} steps"
+        notes.append(cuts.format(**result))
+    return f" ({'; '.join(notes)})" if notes else ""

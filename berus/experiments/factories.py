@@ -1,6 +1,5 @@
 """Agents from a user's factory: how it is called, and how its actor takes part in training."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +8,14 @@ from typing import Any, cast
 import dm_env
 
 from berus.agents.runtime.agent import made_for_evaluation
+from berus.agents.runtime.state_codec import StateCodec
 from berus.core import Actor, Saveable
 from berus.errors import UsageError, unknown
 from berus.finite import check_timestep, first_fault, is_finite
 from berus.loops import VectorActor
 from berus.loops.environment_loop import attach
 from berus.loops.vector_actor import SingleEnvironmentAdapter
+from berus.replay.checkpointing import OwnTables
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 
@@ -124,9 +125,20 @@ class FactoryAgent(VectorActor, Saveable[Any]):
         is_saveable: Whether the actor has `save` and `restore`. If not, its state is None.
     """
 
-    def __init__(self, name: str, actor: Any, make_actor: Callable[[int], Any], steps: int) -> None:
-        """`make_actor` makes a further actor from a seed. `steps` were taken before this start."""
+    def __init__(
+        self,
+        name: str,
+        actor: Any,
+        tables: OwnTables,
+        make_actor: Callable[[int], Any],
+        steps: int,
+    ) -> None:
+        """`make_actor` makes a further actor from a seed. `steps` were taken before this start.
+
+        `tables` has noted the replays that the factory made, and notes those that the actor makes.
+        """
         self._name, self._actor, self._make_actor, self._steps = name, actor, make_actor, steps
+        self._tables, self._codec = tables, _codec_for(actor)
         self._vector_actor = (
             actor if isinstance(actor, VectorActor) else SingleEnvironmentAdapter(actor)
         )
@@ -141,7 +153,8 @@ class FactoryAgent(VectorActor, Saveable[Any]):
         attach(self._actor, environments)
 
     def select_actions(self, observations: Sequence[NestedArray]) -> Sequence[NestedArray]:
-        actions = self._vector_actor.select_actions(observations)
+        with self._tables:
+            actions = self._vector_actor.select_actions(observations)
         for observation, action in zip(observations, actions, strict=False):
             if is_finite(action) or observation is None:
                 continue
@@ -151,52 +164,77 @@ class FactoryAgent(VectorActor, Saveable[Any]):
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         check_timestep(timestep, self._steps + 1, infinity=False)
-        self._vector_actor.observe_first_in(index, timestep)
+        with self._tables:
+            self._vector_actor.observe_first_in(index, timestep)
 
     def observe_in(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
         self._steps += 1
         check_timestep(next_timestep, self._steps, infinity=False)
-        self._vector_actor.observe_in(index, action, next_timestep)
+        with self._tables:
+            self._vector_actor.observe_in(index, action, next_timestep)
 
     def update(self, wait: bool = False) -> None:
-        self._vector_actor.update()
+        with self._tables:
+            self._vector_actor.update()
 
     def save(self) -> dict[str, Any] | None:
-        """The key tells this state from that of another kind of agent, whatever the actor saves."""
-        return {"actor": self._actor.save()} if self.is_saveable else None
+        return self._state(copy=True)
+
+    def checkpoint_state(self) -> dict[str, Any] | None:
+        return self._state(copy=False)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         if "actor" not in state or not self.is_saveable:
             raise no_saved_state(self._name)
-        self._actor.restore(state["actor"])
+        if state.get("tables"):
+            self._encoded_state()  # It finds the replays that only the state leads to.
+            self._tables.restore(state["tables"])
+        with self._tables:
+            self._actor.restore(self._codec.decode(state["actor"]))
 
     def restore_weights(self, state: Mapping[str, Any]) -> None:
-        """Restores the whole state, since only the actor knows which part of it is weights."""
-        self.restore(state)
+        """Restores all but the tables, since only the actor knows which part is weights."""
+        self.restore({**state, "tables": ()})
 
     def export_policy(self) -> dict[str, Any] | None:
-        return {"kind": "actor", "state": self._actor.save()} if self.is_saveable else None
+        return {"kind": "actor", "state": self._encoded_state()} if self.is_saveable else None
 
     def evaluation_actor(self, seed: int) -> Actor:
         """A second actor from the factory, in the state of the first if that can be saved."""
-        state = copy.deepcopy(self._actor.save()) if self.is_saveable else None
+        state = self._encoded_state() if self.is_saveable else None
         return actor_to_evaluate(functools.partial(self._make_actor, seed), state)
 
     def close(self) -> None:
         close(self._actor)
 
+    def _state(self, *, copy: bool) -> dict[str, Any] | None:
+        """The key tells this state from that of another kind of agent, whatever the actor saves."""
+        if not self.is_saveable:
+            return None
+        return {"actor": self._encoded_state(), "tables": self._tables.save(copy=copy)}
+
+    def _encoded_state(self) -> Any:
+        encoded = self._codec.encode(self._actor.save())
+        for replay in self._codec.replays:
+            self._tables.add(replay)
+        return encoded
+
 
 def actor_to_evaluate(make_actor: Callable[[], Any], state: Any = None) -> Actor:
-    """A new actor that will get no `update`, restored to `state` unless that is None."""
+    """A new actor that will get no `update`, restored to the encoded `state` if there is one."""
     with made_for_evaluation():
         actor = make_actor()
         try:
             if state is not None:
-                actor.restore(state)
+                actor.restore(_codec_for(actor).decode(state))
         except BaseException:
             close(actor)
             raise
     return cast(Actor, actor)
+
+
+def _codec_for(actor: Any) -> StateCodec:
+    return StateCodec(f"{type(actor).__name__}.save()", lambda: actor.save())
 
 
 def close(actor: object) -> None:

@@ -84,7 +84,8 @@ class TrainingLogs(Logger):
         lines, names = axes.plot(xs / counts, ys / counts, color="0.6"), ["training episodes"]
         curves = collections.defaultdict(list)
         for row in _rows(self._path("evaluation")):
-            curves[row["set"]].append((float(row["steps"]), float(row["mean_return"])))
+            name = row["set"] + (" (exploring policy)" if row.get("exploring") else "")
+            curves[name].append((float(row["steps"]), float(row["mean_return"])))
         for name, points in curves.items():
             lines += axes.plot(*zip(*points, strict=True), marker="o", markersize=4)
             names.append(f"evaluation: {name}")

@@ -16,13 +16,12 @@ from berus.agents.runtime.saved_policy import BEST_POLICY, LAST_POLICY
 from berus.errors import UsageError
 from berus.experiments.resuming import Plan, Plans, changed_settings
 from berus.files import atomic_write, drafts_of
-from berus.run_record import RECORD_NAME, DamagedRecord, Kind, RunRecord, kind_of
+from berus.run_record import AGENT_COPY, RECORD_NAME, DamagedRecord, Kind, RunRecord, kind_of
 from berus.scorecard.catalogue import EXPERIMENTS
 
 CHECKPOINT = "checkpoint"
 FORCE = "choose another --out, or add --force to delete that run's files and start again"
 
-_AGENT_COPY = "agent.py.txt"
 _MAX_DIFF_LINES = 40
 _IDS = [f"{name}-{'[0-9]' * digits}" for name in EXPERIMENTS for digits in (1, 2)]
 _RESULTS: dict[Kind, list[str]] = {
@@ -236,7 +235,7 @@ class RunFolder:
     def _write(self, record: RunRecord) -> None:
         record.write(self.path)
         if self._agent_text is not None:
-            with atomic_write(self.path / _AGENT_COPY) as file:
+            with atomic_write(self.path / AGENT_COPY) as file:
                 file.write(self._agent_text)
 
     def _differences(self, plan: Plan | UsageError) -> tuple[list[str], dict[str, str]]:
@@ -267,7 +266,7 @@ class RunFolder:
 
     def _changed_lines(self) -> list[str]:
         """The start of a unified diff of the agent's file."""
-        copy = self.path / _AGENT_COPY
+        copy = self.path / AGENT_COPY
         if self._agent_text is None or not copy.exists():
             return []
         texts = copy.read_bytes(), self._agent_text
@@ -277,7 +276,7 @@ class RunFolder:
 
 
 def _patterns(kind: Kind, has_agent_copy: bool) -> list[str]:
-    return list(dict.fromkeys([*_RESULTS[kind], *_OTHERS[kind], *[_AGENT_COPY] * has_agent_copy]))
+    return list(dict.fromkeys([*_RESULTS[kind], *_OTHERS[kind], *[AGENT_COPY] * has_agent_copy]))
 
 
 def _has_results(folder: Path, kind: Kind) -> bool:

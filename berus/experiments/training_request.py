@@ -15,7 +15,14 @@ from berus.agents.runtime.saved_policy import BEST_POLICY, read_policy
 from berus.core import Actor
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, closing, is_saveable
+from berus.experiments.agents import (
+    AgentLike,
+    AgentSource,
+    PolicyMapping,
+    closing,
+    explores_in_evaluation,
+    is_saveable,
+)
 from berus.experiments.environment_facts import EnvironmentFacts, check_fit, describe_spec
 from berus.experiments.evaluate_run import load_actor
 from berus.experiments.evaluation import EvaluationPlan
@@ -131,6 +138,8 @@ class TrainingRequest:
             name = self.agent.name
             if self.sets and not is_saveable(runner.agent):
                 raise UsageError(f"To be evaluated, {name} needs save() and restore(state).")
+            if checkpoint is None:
+                runner.agent.checkpoint_state()  # What cannot be saved is refused before all else.
             sets = self._sets_to_evaluate(checkpoint) if is_saveable(runner.agent) else {}
             evaluation = EvaluationPlan(
                 sets={
@@ -143,6 +152,7 @@ class TrainingRequest:
                 total_steps=self.steps,
                 seed=record.seed,
                 agent_digest=record.agent_digest,
+                is_exploring=explores_in_evaluation(runner.agent),
             )
             load = functools.partial(_load_actor, config)
             history = EvaluationHistory(self.folder, evaluation, load, display.note)
@@ -297,7 +307,7 @@ def _definition_for_actors(agent: AgentSource, ray: str | None) -> type[AgentDef
     if (definition := agent.definition()) is None:
         raise UsageError(
             f"{agent.name} is a factory, whose acting and learning cannot be taken apart. "
-            "--actors needs a built-in agent or an AgentDefinition."
+            "--actors needs a built-in agent, an AgentDefinition or an AgentBuilder."
         )
     return definition
 
@@ -309,4 +319,4 @@ def _load_actor(
         mapping = config.policy_mapping
         return mapping.players.get(agent, config.agent) if mapping else config.agent
 
-    return load_actor(saved, config.spec, seed, config.options, source)
+    return load_actor(saved, config.spec, seed, config.options, source, is_training=True)

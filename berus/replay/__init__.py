@@ -2,11 +2,15 @@
 
 from berus.replay.backends import check_backend, connect, make_replay, make_reverb_dataset
 from berus.replay.base import Replay
-from berus.replay.samples import PaddedSample, Sample, SampleInfo
+from berus.replay.iterator import BatchIterator
+from berus.replay.samples import Batch, PaddedSample, Sample, SampleInfo
 from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table
+from berus.tensors import to_device
 
 __all__ = [
     "DEFAULT_PRIORITY_TABLE",
+    "Batch",
+    "BatchIterator",
     "PaddedSample",
     "Replay",
     "Sample",
@@ -16,4 +20,5 @@ __all__ = [
     "connect",
     "make_replay",
     "make_reverb_dataset",
+    "to_device",
 ]

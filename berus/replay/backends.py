@@ -1,10 +1,9 @@
 """Chooses a back end: by name, or from what an adder was given."""
 
-import contextlib
 import importlib.util
 import platform
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from berus.config import checked
@@ -12,6 +11,7 @@ from berus.errors import UsageError, unknown
 from berus.files import PathLike
 from berus.machine import silence_tensorflow
 from berus.replay.base import DEFAULT_TIMEOUT, Destination, Prefill, Replay
+from berus.replay.checkpointing import OWNER
 from berus.replay.embedded.replay import EmbeddedReplay
 from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table
 
@@ -63,25 +63,17 @@ def make_replay(
     check_backend(backend)
     if checked("allow_remote", allow_remote, bool) and backend == "embedded":
         raise UsageError('allow_remote needs a server. Use the back end "reverb", or leave it out.')
+    options: dict[str, Any] = {"timeout": timeout, "prefill": prefill, "restore": restore}
     if backend == "embedded":
-        return EmbeddedReplay(tables, seed=seed, timeout=timeout, prefill=prefill, restore=restore)
-    silence_tensorflow()
-    from berus.replay.reverb.replay import OwnedReverbReplay
+        replay: Replay = EmbeddedReplay(tables, seed=seed, **options)
+    else:
+        silence_tensorflow()
+        from berus.replay.reverb.replay import OwnedReverbReplay
 
-    return OwnedReverbReplay(
-        tables, timeout=timeout, prefill=prefill, restore=restore, allow_remote=allow_remote
-    )
-
-
-@contextlib.contextmanager
-def restoring(file: PathLike | None, name: str | None = None) -> Iterator[None]:
-    """Reports a missing or damaged `file` as a UsageError. `name` is for a temporary copy."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise UsageError(f"{name or file} is missing.") from None
-    except ValueError as error:
-        raise UsageError(str(error).replace(str(file), name) if name else str(error)) from None
+        replay = OwnedReverbReplay(tables, allow_remote=allow_remote, **options)
+    if (owner := OWNER.get()) is not None:
+        owner.add(replay)
+    return replay
 
 
 def connect(server_address: str, *, timeout: float = REMOTE_TIMEOUT) -> Replay:

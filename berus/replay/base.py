@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from berus.config import Count, Positive, checked
 from berus.errors import UsageError, unknown
 from berus.files import PathLike
-from berus.machine import silence_tensorflow
+from berus.machine import require_tensorflow
 from berus.replay.items import ItemLayout
+from berus.replay.iterator import BatchIterator, Prefetcher
 from berus.replay.samples import PaddedSample, Sample
 from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table, check_fits, check_priority
 from berus.types import NestedSpec
@@ -90,8 +91,15 @@ class Replay(Destination):
     TimeoutError that gives the table's counts.
     """
 
+    is_closed = False
+    """Whether `close` has stopped its server."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout: float = checked("timeout", timeout, Positive)
+
+    @property
+    def table_names(self) -> list[str]:
+        return sorted(self._names())
 
     def sample(self, batch_size: int, table: str | None = None) -> Any:
         """Draws a `Sample`, or a `PaddedSample` if the length of the table's items is not fixed."""
@@ -128,9 +136,28 @@ class Replay(Destination):
         deletes = () if deletes is None else deletes
         self._checked_mutate(self._name(table), list(updates), list(updates.values()), deletes)
 
+    def batches(
+        self,
+        batch_size: int,
+        table: str | None = None,
+        *,
+        device: Any = None,
+        prefetch: int = 2,
+        importance_exponent: float = 0.5,
+    ) -> BatchIterator:
+        """An endless iterator of `Batch`, for PyTorch, JAX or NumPy.
+
+        Args:
+            device: Where the batches go, as in `to_device`.
+            prefetch: How many to draw ahead of their use. The table counts those as sampled.
+            importance_exponent: How far the weights undo the bias of prioritised sampling.
+        """
+        name = self._name(table)
+        return Prefetcher(self, batch_size, name, prefetch, importance_exponent).to(device)
+
     def dataset(self, batch_size: int, table: str | None = None) -> Any:
         """An endless `tf.data.Dataset` of what `sample` gives. It draws nothing ahead of use."""
-        silence_tensorflow()
+        require_tensorflow("A dataset", "Use `batches`, or install")
         from berus.replay.dataset import as_dataset
 
         name, batch_size = self._name(table), checked("batch_size", batch_size, Count)
@@ -141,6 +168,13 @@ class Replay(Destination):
     @abc.abstractmethod
     def save(self, path: PathLike) -> None:
         """Writes every table to one file. Pass it as `restore` to a new replay to get them back."""
+
+    def restore(self, path: PathLike) -> None:
+        """Replaces the items and counts with those that `save` wrote for the same tables.
+
+        Adders, datasets and iterators go on working. Call it between episodes.
+        """
+        raise UsageError("Only the replay that holds the tables can restore them.")
 
     def save_in_parts(self, path: Path, kept: Collection[str]) -> list[str]:
         """For checkpoints: as `save`, but large arrays may go to `berus.replay.parts` beside it.

@@ -28,3 +28,15 @@ class PaddedSample(NamedTuple):
     data: NestedArray
     mask: Any
     """[B, T]: True on the rows that the item has, False on the padding."""
+
+
+class Batch(NamedTuple):
+    """A sample on a learner's device."""
+
+    info: Any
+    """The `SampleInfo`. It stays in NumPy, since a device may not hold keys of 64 bits."""
+    data: Any
+    weights: Any
+    """[B]: importance weights, by which to multiply each item's loss. The largest is 1."""
+    mask: Any = None
+    """As in `PaddedSample`, if the length of the items is not fixed."""

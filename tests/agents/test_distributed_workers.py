@@ -83,7 +83,7 @@ def run(backend):
 
 
 def values(worker):
-    return np.concatenate([variable.numpy().ravel() for variable in worker._published_variables()])
+    return np.concatenate([value.ravel() for value in worker._model.publish()])
 
 
 @pytest.mark.long

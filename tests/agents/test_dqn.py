@@ -6,7 +6,7 @@ import tensorflow as tf
 import berus
 from berus import losses, networks
 from berus.agents import DQN, make_agent
-from berus.agents.runtime.buffers import importance_weights
+from berus.replay.iterator import importance_weights
 from berus.types import Transition
 
 

@@ -10,6 +10,7 @@ import dm_env
 import numpy as np
 import tree
 
+from berus.agents.builder import AgentBuilder
 from berus.agents.definition import AgentDefinition
 from berus.agents.policy import spec_from_state, spec_to_state
 from berus.agents.runtime.registry import takes_as_it_is
@@ -65,7 +66,8 @@ class Adapter:
             is_flat = len(getattr(field_of(spec.observations, mask), "shape", ())) == 1
             mask = None if is_flat or not kind.obeys_masks else mask
         # An agent without networks may well have a use for text.
-        text = [f for f in fields if kind.uses_tensorflow and _is_text_in_dict(spec, *f)]
+        has_networks = kind.uses_tensorflow or issubclass(kind, AgentBuilder)
+        text = [f for f in fields if has_networks and _is_text_in_dict(spec, *f)]
         text = text if len(text) < len(fields) else []
         return cls(
             paths=[path for keys, path, _ in fields if keys not in [own for own, *_ in text]],

@@ -7,39 +7,35 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dm_env
 import numpy as np
 import tree
 
+from berus.agents.builder import AgentBuilder
 from berus.agents.definition import AgentDefinition
 from berus.agents.experience import Experience
-from berus.agents.policy import Policy, PolicyContext
+from berus.agents.policy import PolicyContext
 from berus.agents.runtime.adapter import Adapter, with_scalars
 from berus.agents.runtime.buffers import Buffer, make_buffer
-from berus.agents.runtime.checkpoint import Checkpoint, LiveReplay, write_checkpoint
+from berus.agents.runtime.built_model import BuiltModel
+from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
+from berus.agents.runtime.model import BufferLearner, DefinitionModel, Model
 from berus.agents.runtime.registry import check_spec, load_definition
 from berus.agents.runtime.saved_policy import PolicyActor, export_policy, write_policy
-from berus.agents.runtime.unsaved_state import UnsavedStateCheck
-from berus.agents.runtime.weights import find_weights, require_attributes
 from berus.config import Count, Natural, checked, make_config
 from berus.core import Actor, Saveable, VariableSource
-from berus.errors import UsageError, unknown
-from berus.files import PathLike, writing
-from berus.fingerprint import is_berus_module
+from berus.errors import UsageError
+from berus.files import PathLike
 from berus.finite import check_timestep
 from berus.loops import VectorActor
 from berus.machine import silence_tensorflow
 from berus.readings import readings_of, with_readings
 from berus.replay import Replay, Table, check_backend, make_replay
-from berus.replay.backends import restoring
-from berus.scratch import ScratchFolder
+from berus.replay.checkpointing import LiveReplay, OwnTables, replay_as_bytes, replay_file
 from berus.specs import Array, EnvironmentSpec
 from berus.types import NestedArray
-
-if TYPE_CHECKING:
-    from berus.agents.runtime.learner import CompiledLearner
 
 _MADE_FOR_EVALUATION = contextvars.ContextVar[list["DefinedAgent"]]("made_for_evaluation")
 
@@ -57,7 +53,7 @@ def make_agent(
     """An actor that learns as `EnvironmentLoop` drives it. Close it, or use it in a `with`.
 
     Args:
-        definition: A built-in agent's name, or an `AgentDefinition` subclass.
+        definition: A built-in agent's name, or a subclass of `AgentDefinition` or `AgentBuilder`.
         spec: What `make_environment_spec` gives.
         config: A dict of options, or an instance of the definition's `Config`.
         seed: Fixes the whole run on the embedded table. It also sets TensorFlow's global seed,
@@ -136,8 +132,6 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         weights_seed, acting_seed, replay_seed, learner_seed = map(
             int, np.random.SeedSequence(seed).generate_state(4)
         )
-        if kind.uses_tensorflow:
-            _prepare_tensorflow(weights_seed)
         self._rng = np.random.default_rng(acting_seed)
         self._readings = readings_of(spec)
         self._adapter = Adapter.of(kind, spec)
@@ -146,26 +140,28 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         self._has_scalars = not kind.nested_rewards
         inner_spec = _single_precision(self._adapter.inner_spec(spec), self._has_scalars)
         with _within_memory():
-            self.definition = kind(inner_spec, config)
+            self._model = _model_of(kind, inner_spec, config, weights_seed)
+            self.definition = self._model.definition
             self.definition.expect_environments(self._environments_learned_from(count))
             context = PolicyContext(self._rng, count, False, _places(count, rank, num_actors))
-            self._policy = self.definition.make_policy(context)
+            self._policy = self._model.make_policy(context)
         self.num_environments = count
         self.steps = 0
         self.metrics: Mapping[str, float] = {}
         self._backend, self._replay_seed = backend, replay_seed
-        self._evaluation_policy: Policy | None = None
-        self._learner: CompiledLearner | None = None
+        self._learner: BufferLearner | None = None
         self._experience = self.definition.experience()
+        if isinstance(self._model, BuiltModel) and getattr(self._experience, "priorities", None):
+            raise UsageError(
+                f"{kind.__name__} is a builder, so its new items get the highest priority so far. "
+                "Leave out priorities=."
+            )
         self._buffer = self._make_buffer(None)
         if self._buffer is not None:
             with _within_memory(), contextlib.ExitStack() as on_error:
                 on_error.callback(self.close)
                 self._learner = self._make_learner(self._buffer, learner_seed)
                 on_error.pop_all()
-        self._unsaved_state: UnsavedStateCheck | None = None
-        if not is_berus_module(type(self._policy).__module__):
-            self._unsaved_state = UnsavedStateCheck(self.definition, self._policy)
 
     def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
         """Shows it the environments, for an agent that plans in copies. The loops call this."""
@@ -227,18 +223,12 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
         A name is an attribute of the definition that holds weights, such as "network", and the
         list is in the order of that module's `variables`. Unless there is such an attribute,
-        "policy" names the TensorFlow variables that acting reads, in the same order.
+        "policy" names the TensorFlow variables that acting reads, in the same order. For an
+        `AgentBuilder`, it is whatever the learner's own `get_variables` returns.
         """
         if isinstance(names, str):
             raise UsageError(f"get_variables takes a list of names, such as [{names!r}].")
-        weights = self.definition.get_weights()
-        if "policy" in names and "policy" not in weights and self.definition.uses_tensorflow:
-            weights = {**weights, "policy": [v.numpy() for v in self._acting_variables()]}
-        for name in names:
-            if name not in weights:
-                choices = {*weights, "policy"} if self.definition.uses_tensorflow else weights
-                raise unknown("collection of variables", name, sorted(choices))
-        return [list(weights[name]) for name in names]
+        return self._model.get_variables(names)
 
     def save(self) -> dict[str, Any]:
         """A copy of the weights, optimisers, counters, random state and replay tables.
@@ -248,18 +238,15 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         """
         state = self.checkpoint_state()
         if self._replay is not None:
-            with ScratchFolder() as folder:
-                self._replay.save(folder / "replay.npz")
-                state["replay"] = np.fromfile(folder / "replay.npz", np.uint8)
+            state["replay"] = replay_as_bytes(self._replay)
         return state
 
     def checkpoint_state(self) -> dict[str, Any]:
         """As `save`, but with a reference to the replay tables in place of a copy."""
-        self._warn_of_unsaved_state()
         state = {
             "steps": self.steps,
             "rng": self._rng.bit_generator.state,
-            "networks": self.definition.get_weights(),
+            "networks": self._model.save(),
             "policy": copy.deepcopy(self._policy.save()),
         }
         if self._learner is not None and self._buffer is not None:
@@ -284,12 +271,13 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
             buffer = self._make_buffer(state.get("replay"))
             if buffer is not None and buffer.replay is not None:
                 on_error.callback(buffer.replay.close)
-            self.restore_weights(state)
+            self._model.restore(state.get("networks", {}))
             on_error.pop_all()
         replaced, self._buffer = self._replay, buffer
         if replaced is not None:
             replaced.close()
         self.steps, self._rng.bit_generator.state, self.metrics = state["steps"], state["rng"], {}
+        self._policy.refresh()
         self._policy.restore(copy.deepcopy(state.get("policy", {})))
         if self._learner is not None and self._buffer is not None:
             self._learner.restore(state.get("learner", {}))
@@ -297,7 +285,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def restore_weights(self, state: Mapping[str, Any]) -> None:
         """Takes only the definition's weights from a saved state, as for fine-tuning."""
-        self.definition.set_weights(state.get("networks", {}))
+        self._model.restore_weights(state.get("networks", {}))
         self._policy.refresh()
 
     def save_checkpoint(self, directory: PathLike) -> None:
@@ -306,14 +294,12 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def evaluation_actor(self, seed: int = 0) -> PolicyActor:
         """An actor that neither explores nor changes this agent. Make a new one after learning."""
-        self._warn_of_unsaved_state()
-        policy = self._policy_for_evaluation().clone(np.random.default_rng(seed))
+        policy = self._model.evaluation_policy().clone(np.random.default_rng(seed))
         return PolicyActor(policy, self.steps, self._adapter)
 
     def export_policy(self) -> dict[str, Any]:
         """What `save_policy` writes: the evaluation policy as a nest of arrays and plain values."""
-        self._warn_of_unsaved_state()
-        policy = export_policy(self._policy_for_evaluation())
+        policy = export_policy(self._model.evaluation_policy())
         return {**policy, "steps": self.steps, "adapter": self._adapter.save()}
 
     def save_policy(self, path: PathLike) -> None:
@@ -322,6 +308,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
 
     def close(self) -> None:
         """Stops the Reverb server, if there is one."""
+        self._model.close()
         if self._replay is not None:
             self._replay.close()
 
@@ -335,12 +322,9 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
     def _replay(self) -> Replay | None:
         return None if self._buffer is None else self._buffer.replay
 
-    def _warn_of_unsaved_state(self) -> None:
-        if self._unsaved_state is not None:
-            self._unsaved_state.warn(self._policy_for_evaluation)
-
     def _drop_buffer(self) -> None:
-        self.close()
+        if self._replay is not None:
+            self._replay.close()
         self._experience = self._buffer = None
 
     def _environments_learned_from(self, own: int) -> int:
@@ -359,61 +343,25 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
             def open_replay(tables: Sequence[Table]) -> Replay:
                 return on_error.enter_context(self._open_replay(tables, saved_replay))
 
-            buffer = make_buffer(*self._buffer_plan(self._experience), open_replay)
+            plan, count = self._buffer_plan(self._experience)
+            buffer = make_buffer(plan, count, open_replay, self.definition.uses_tensorflow)
             on_error.pop_all()
         return buffer
 
     def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
         """`saved` is None, the path of a file that `Replay.save` wrote, or that file's bytes."""
-        with contextlib.ExitStack() as stack:
-            file, name = saved, None
-            if isinstance(saved, np.ndarray):
-                file, name = (
-                    stack.enter_context(ScratchFolder()) / "replay.npz",
-                    "the state's replay",
-                )
-                with writing(file):
-                    file.write_bytes(saved.data)
-            with restoring(file, name):
-                return make_replay(tables, self._backend, seed=self._replay_seed, restore=file)
+        # The agent saves these tables itself, also within an actor whose own tables are noted.
+        with replay_file(saved) as file, OwnTables():
+            return make_replay(tables, self._backend, seed=self._replay_seed, restore=file)
 
-    def _make_learner(self, buffer: Buffer, seed: int) -> "CompiledLearner | None":
-        from berus.agents.runtime.learner import CompiledLearner
-
-        published = self._published_variables()
-        learner = CompiledLearner(self.definition, buffer.signature, seed, published)
-        trained = [v for objective in learner.objectives for v in objective.variables]
-        require_attributes(self.definition, [*self._policy.variables(), *trained])
-        return learner
-
-    def _published_variables(self) -> Sequence[Any]:
-        """The variables whose values the learner hands to the acting side after each update."""
-        return self._policy.variables()
-
-    def _all_variables(self) -> list[Any]:
-        """Each variable of the definition once, in an order that is the same in every process."""
-        groups = find_weights(self.definition).values()
-        return list({id(variable): variable for group in groups for variable in group}.values())
-
-    def _acting_variables(self) -> list[Any]:
-        acting = set(map(id, self._policy.variables()))
-        return [variable for variable in self._all_variables() if id(variable) in acting]
-
-    def _policy_for_evaluation(self) -> Policy:
-        # A trace is slow to make and follows its variables. Other policies may hold stale copies.
-        if self._evaluation_policy is None or not self.definition.uses_tensorflow:
-            context = PolicyContext(np.random.default_rng(0), evaluation=True)
-            self._evaluation_policy = self.definition.make_policy(context)
-        return self._evaluation_policy
+    def _make_learner(self, buffer: Buffer, seed: int) -> BufferLearner | None:
+        return self._model.make_learner(buffer, seed)
 
 
-def _prepare_tensorflow(seed: int) -> None:
-    import tensorflow as tf
-
-    from berus.agents.runtime.xla import free_unused_programs
-
-    free_unused_programs()
-    tf.random.set_seed(seed)  # It also drops the kernels of the programs just freed.
+def _model_of(kind: type[AgentDefinition], spec: EnvironmentSpec, config: Any, seed: int) -> Model:
+    if issubclass(kind, AgentBuilder):
+        return BuiltModel(kind, spec, config, seed)
+    return DefinitionModel(kind, spec, config, seed)
 
 
 def _places(count: int, rank: int, num_actors: int) -> Any:

@@ -27,6 +27,7 @@ from berus.agents.experience import (
 from berus.layout import ArraySpec, Layout, array_specs
 from berus.replay import Replay, Table
 from berus.replay.base import PriorityFns, WithPriorities
+from berus.replay.iterator import importance_weights
 from berus.replay.sparse import SparseArray
 from berus.types import NestedArray, NestedSpec
 
@@ -49,7 +50,8 @@ class Batches(NamedTuple):
     """The leaves of the buffer's `signature`, each [k, ...]: arrays, or sparse `SparseArray`."""
     weights: Any = None
     """Importance weights, [k, B]."""
-    keys: Any = None
+    info: Any = None
+    """The `SampleInfo` of all k x B items, if they are from a table."""
 
 
 class Buffer(abc.ABC):
@@ -97,10 +99,13 @@ class Buffer(abc.ABC):
         return [adder for adder in self._adders if isinstance(adder, SequenceAdder)]
 
 
-def make_buffer(plan: Experience, count: int, make_replay: ReplayFactory) -> Buffer:
-    """The buffer that `plan` describes, for `count` environments."""
+def make_buffer(plan: Experience, count: int, make_replay: ReplayFactory, sparse: bool) -> Buffer:
+    """The buffer that `plan` describes, for `count` environments.
+
+    With `sparse`, its batches may have a `SparseArray` in place of a leaf.
+    """
     if isinstance(plan, Replayed):
-        return ReplayBuffer(plan, count, make_replay)
+        return ReplayBuffer(plan, count, make_replay, sparse)
     if isinstance(plan, Queued):
         return QueueBuffer(plan, count, make_replay)
     if isinstance(plan, Rollouts):
@@ -115,28 +120,29 @@ class ReplayBuffer(Buffer):
 
     replay: Replay
 
-    def __init__(self, plan: Replayed, count: int, make_replay: ReplayFactory) -> None:
-        self._config = config = plan.config
-        table = Table(
-            max_size=config.replay_capacity,
-            min_size=config.min_replay_size,
-            sampler="prioritized" if config.priority_exponent else "uniform",
-            priority_exponent=config.priority_exponent,
-            signature=plan.signature,
-        )
+    def __init__(
+        self, plan: Replayed, count: int, make_replay: ReplayFactory, sparse: bool = True
+    ) -> None:
+        self._config, self._sparse = plan.config, sparse
+        table, *others = tables_of(plan)
+        self.is_prioritized = table.sampler == "prioritized"
+        self._follows_table = sets_the_pace(table)
         self.signature = table.signature
         self.fused = fused_updates(plan)
-        self._table, self._batch_bytes = table.name, _batch_bytes(plan)
-        self._rate = fractions.Fraction(config.updates_per_step).limit_denominator(10**9)
+        self.table, self._batch_bytes = table.name, _batch_bytes(plan)
+        self._rate = fractions.Fraction(plan.config.updates_per_step).limit_denominator(10**9)
         self._slowdown = plan.slowdown_steps
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
         self.calls = 0
         self.highest_priority = 1.0
-        self.replay = make_replay([table])
-        priority_fns = (
-            {table.name: self._priority_function(plan)} if config.priority_exponent else None
-        )
+        self.replay = make_replay([table, *others])
+        priority_fns: dict[str, Any] | None = None
+        if plan.tables or self.is_prioritized:
+            priority_fns = dict.fromkeys(x.name for x in (table, *others))
+            priority_fns[table.name] = (
+                self._priority_function(plan) if self.is_prioritized else None
+            )
         self._adders = [_make_adder(plan.adder, self.replay, priority_fns) for _ in range(count)]
 
     def save(self) -> dict[str, Any]:
@@ -149,8 +155,10 @@ class ReplayBuffer(Buffer):
             setattr(self, name, state[name])
 
     def should_update(self, steps: int) -> bool:
+        if self._follows_table:
+            return self.replay.can_sample(self._config.batch_size, self.table)
         if self.started_at is None:
-            if not self.replay.can_sample():
+            if not self.replay.can_sample(1, self.table):
                 return False
             self.started_at = steps - 1
         counted = steps - self.started_at
@@ -164,26 +172,27 @@ class ReplayBuffer(Buffer):
         config = self._config
         calls = self._calls_at_once()
         shape = (calls * self.fused, config.batch_size)
-        info, data = self.replay.sample_sparse(math.prod(shape), self._table)
+        sample = self.replay.sample_sparse if self._sparse else self.replay.sample
+        info, data = sample(math.prod(shape), self.table)
         self.calls += calls
         weights = None
-        if config.priority_exponent:
+        if self.is_prioritized:
             probabilities = info.probability.reshape(shape)
             weights = importance_weights(probabilities, config.importance_exponent)
-        return Batches([_in_batches(leaf, shape) for leaf in tree.flatten(data)], weights, info.key)
+        return Batches([_in_batches(leaf, shape) for leaf in tree.flatten(data)], weights, info)
 
     def reprioritize(self, batches: Batches, priorities: Any) -> None:
-        if self._config.priority_exponent and priorities is not None:
+        if self.is_prioritized and priorities is not None:
             priorities = np.maximum(priorities, _LEAST_PRIORITY)
-            self.replay.update_priorities(batches.keys, priorities)
+            self.replay.update_priorities(batches.info.key, priorities, self.table)
             self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
     def _calls_at_once(self) -> int:
         """Sparse batches are small, so more of them fit under the limit that `fused` kept to."""
         most = self._config.fused_updates // self.fused
-        if most == 1:
+        if most == 1 or not self._sparse or self._follows_table:
             return 1
-        call_bytes = self.fused * self._batch_bytes * self.replay.sparse_share(self._table)
+        call_bytes = self.fused * self._batch_bytes * self.replay.sparse_share(self.table)
         return max(1, min(most, int(_FUSED_BYTES // call_bytes)))
 
     def _priority_function(self, plan: Replayed) -> Callable[[Any], float]:
@@ -219,8 +228,8 @@ class QueueBuffer(Buffer):
         return self.replay.can_sample(self._batch_size)
 
     def sample(self) -> Batches:
-        data = self.replay.sample(self._batch_size).data
-        return Batches([leaf[None] for leaf in tree.flatten(data)])
+        info, data = self.replay.sample(self._batch_size)
+        return Batches([leaf[None] for leaf in tree.flatten(data)], None, info)
 
 
 class RolloutBuffer(Buffer):
@@ -299,8 +308,20 @@ def _make_adder(factory: AdderFactory, replay: Replay, priority_fns: PriorityFns
     return factory(WithPriorities(replay, priority_fns), **keywords)
 
 
+def tables_of(plan: Replayed) -> list[Table]:
+    """The learner's table, and then any others."""
+    return list(plan.tables) or [plan.config.table(plan.signature)]
+
+
+def sets_the_pace(table: Table) -> bool:
+    """Whether its own limits say when to learn, and not `updates_per_step`."""
+    return bool(table.samples_per_insert or table.max_times_sampled)
+
+
 def fused_updates(plan: Replayed) -> int:
     """The updates in one compiled call, if its batches are dense."""
+    if sets_the_pace(tables_of(plan)[0]):
+        return 1
     return max(1, min(plan.config.fused_updates, _FUSED_BYTES // _batch_bytes(plan)))
 
 
@@ -313,8 +334,3 @@ def _in_batches(leaf: Any, shape: tuple[int, int]) -> Any:
         indices, values = _in_batches(leaf.indices, shape), _in_batches(leaf.values, shape)
         return SparseArray(indices, values, leaf.row_shape)
     return leaf.reshape(*shape, *leaf.shape[1:])
-
-
-def importance_weights(probabilities: Any, exponent: float) -> Any:
-    """`(N * P) ** -exponent`, over the largest in its batch. N cancels."""
-    return ((probabilities.min(-1, keepdims=True) / probabilities) ** exponent).astype(np.float32)

@@ -6,15 +6,15 @@ A large replay also has parts, which later checkpoints share for as long as thei
 """
 
 import contextlib
-import dataclasses
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from berus.errors import UsageError
 from berus.files import Format, PathLike, drafts_of
 from berus.readings import version_1_readings
+from berus.replay.checkpointing import LiveReplay
 from berus.replay.parts import PART_FILES, parts_in
 from berus.specs import EnvironmentSpec
 from berus.state_files import read_state, write_state
@@ -26,17 +26,6 @@ _SUFFIX = "[0-9a-f]" * 8
 _REPLAY = f"replay-{_SUFFIX}.npz"
 _VERSION_1_MEMBER = f"team-{_SUFFIX}/[0-9]*"
 _PATTERNS = (STATE, _REPLAY, PART_FILES, *(f"{_VERSION_1_MEMBER}/{x}" for x in (STATE, _REPLAY)))
-
-
-@dataclasses.dataclass(frozen=True)
-class LiveReplay:
-    """Stands for a replay in a state, so that its tables are written without a copy in memory.
-
-    In the state that `Checkpoint.read` gives, the path of the replay's file takes its place.
-    """
-
-    save: Callable[[Path, Collection[str]], list[str]]
-    """Writes the tables, as `Replay.save_in_parts` does."""
 
 
 class Checkpoint(NamedTuple):

@@ -4,32 +4,32 @@ Each worker builds the whole definition. None of them knows what carries the mes
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from berus.agents.definition import AgentDefinition, Update
 from berus.agents.experience import Experience, Queued, Replayed, Rollouts
 from berus.agents.runtime.agent import DefinedAgent
-from berus.agents.runtime.buffers import Buffer, ReplayBuffer, ReplayFactory, fused_updates
-from berus.agents.runtime.learner import CompiledLearner, Gradients, Progress
+from berus.agents.runtime.buffers import (
+    Buffer,
+    ReplayBuffer,
+    ReplayFactory,
+    fused_updates,
+    sets_the_pace,
+)
+from berus.agents.runtime.built_learner import BuiltLearner
+from berus.agents.runtime.messages import Gradients, Progress, Weights
+from berus.agents.runtime.model import BufferLearner, DefinitionModel
 from berus.agents.runtime.remote_rollouts import for_an_actor, observe_rollout
 from berus.errors import UsageError
-from berus.networks import SeenScale
 from berus.replay import Replay, Table
 from berus.specs import EnvironmentSpec
 
-
-class Weights(NamedTuple):
-    """What the learner publishes to the actors after each update."""
-
-    version: int
-    values: Sequence[Any]
-    highest_priority: float
-    """The priority that a new item gets, unless the actor computes one."""
+if TYPE_CHECKING:
+    from berus.agents.runtime.learner import CompiledLearner
 
 
 class AgentSpec(NamedTuple):
@@ -67,15 +67,24 @@ class _Worker(DefinedAgent):
         """Whether the actors take turns with the learner, which learns from all their rollouts."""
         return isinstance(self._experience, Rollouts) and not self.definition.sends_gradients
 
-    def _published_variables(self) -> Sequence[Any]:
-        """An actor that computes priorities or gradients needs more than its policy's variables."""
-        if self.definition.sends_gradients or getattr(self._experience, "priorities", None):
-            return self._all_variables()
-        return self._acting_variables()
+    def _make_learner(self, buffer: Buffer, seed: int) -> BufferLearner | None:
+        # An actor that computes priorities or gradients needs more than its policy's variables.
+        needs_all = self.definition.sends_gradients or getattr(self._experience, "priorities", None)
+        self._model.share_with_workers(bool(needs_all))
+        return super()._make_learner(buffer, seed) if self._learns else None
 
-    @functools.cached_property
+    @property
+    def _learns(self) -> bool:
+        return True
+
+    @property
+    def _compiled(self) -> "CompiledLearner":
+        """The learner of an agent that sends gradients."""
+        return cast("CompiledLearner", self._learner)
+
+    @property
     def _scales(self) -> list[Any]:
-        return list(filter(SeenScale.owns, self._all_variables()))
+        return cast(DefinitionModel, self._model).scales
 
 
 class LearnerWorker(_Worker):
@@ -104,14 +113,16 @@ class LearnerWorker(_Worker):
                 f"{type(self.definition).__name__} has no learner apart from its actor, so it "
                 "cannot have --actors. Use --envs N with --subprocess."
             )
+        if isinstance(self._learner, BuiltLearner):
+            self._learner.may_prefetch = self._has_batches
         self._publish()
 
     def learn(self) -> bool:
         """Makes one compiled call's updates if the table allows it, and returns whether it did."""
         assert self._learner is not None
         assert self._buffer is not None
-        replay = self._replay
-        if self._connect is None or replay is None or not replay.can_sample(self._samples_per_call):
+        has_prefetched = isinstance(self._learner, BuiltLearner) and self._learner.has_prefetched
+        if not has_prefetched and not self._has_batches():
             return False
         self._after_update(self._learner.learn_from(self._buffer))
         return True
@@ -127,10 +138,9 @@ class LearnerWorker(_Worker):
 
     def apply_gradients(self, gradients: Gradients) -> Weights:
         """Makes one update with an actor's gradients, and returns the new weights."""
-        assert self._learner is not None
         for variable, seen in zip(self._scales, gradients.scales, strict=True):
             variable.assign(np.maximum(variable.numpy(), seen))
-        self._after_update(self._learner.apply_gradients(gradients))
+        self._after_update(self._compiled.apply_gradients(gradients))
         return self.weights
 
     def set_actor_state(self, steps: int, policy_state: Mapping[str, Any] | None) -> None:
@@ -152,6 +162,10 @@ class LearnerWorker(_Worker):
         super().restore_weights(state)
         self._publish()
 
+    def _has_batches(self) -> bool:
+        replay = None if self._connect is None else self._replay
+        return replay is not None and replay.can_sample(self._samples_per_call, self._table)
+
     def _environments_learned_from(self, own: int) -> int:
         return own * self._actors_in_batch
 
@@ -165,13 +179,14 @@ class LearnerWorker(_Worker):
                 "gradients. Set sends_gradients = False, and they send their rollouts."
             )
         if self._connect is None:
-            [table] = tables
+            table, *others = tables
+            self._table = table.name
             if isinstance(experience, Queued):
                 self._samples_per_call = experience.batch_size
             else:
                 updates = self.definition.updates()
                 table, self._samples_per_call = _with_rate_limit(table, experience, updates)
-            self._connect = self._start_server([table])
+            self._connect = self._start_server([table, *others])
         return self._connect(tables)
 
     def _after_update(self, progress: Progress) -> None:
@@ -181,7 +196,7 @@ class LearnerWorker(_Worker):
 
     def _publish(self, values: Sequence[Any] = ()) -> None:
         self._version += 1
-        values = values or [variable.numpy() for variable in self._published_variables()]
+        values = values or self._model.publish()
         highest = self._buffer.highest_priority if isinstance(self._buffer, ReplayBuffer) else 1.0
         self.weights = Weights(self._version, values, highest)
 
@@ -197,7 +212,6 @@ class ActorWorker(_Worker):
     ) -> None:
         self._client, self._refresh_steps = client, refresh_steps
         super().__init__(spec, seed, rank, spec.num_actors)
-        self._variables = self._published_variables()
         self._request: Future[Weights | None] | None = None
         self._version = self._steps_since_request = 0
         self.take_weights(client.request_weights(0).result())
@@ -207,7 +221,7 @@ class ActorWorker(_Worker):
             return
         if self._learner is not None and self._buffer is not None:
             if self._buffer.should_update(self.steps):
-                gradients = self._learner.compute_gradients(self._buffer)
+                gradients = self._compiled.compute_gradients(self._buffer)
                 scales = [variable.numpy() for variable in self._scales]
                 self.take_weights(self._client.send_gradients(gradients._replace(scales=scales)))
             return
@@ -224,8 +238,7 @@ class ActorWorker(_Worker):
         if weights is None:
             return
         self._version = weights.version
-        for variable, value in zip(self._variables, weights.values, strict=True):
-            variable.assign(np.array(value))  # The message's own arrays may be read-only.
+        self._model.take(weights.values)
         self._policy.refresh()
         if isinstance(self._buffer, ReplayBuffer):
             self._buffer.highest_priority = weights.highest_priority
@@ -262,8 +275,9 @@ class ActorWorker(_Worker):
         assert self._client.connect is not None
         return self._client.connect(tables)
 
-    def _make_learner(self, buffer: Buffer, seed: int) -> CompiledLearner | None:
-        return super()._make_learner(buffer, seed) if self.definition.sends_gradients else None
+    @property
+    def _learns(self) -> bool:
+        return self.definition.sends_gradients
 
 
 def _with_rate_limit(
@@ -275,6 +289,8 @@ def _with_rate_limit(
     per_update = config.batch_size + sum(size / max(period, fused) for size, period in own_batches)
     ratio = per_update * config.updates_per_step * experience.steps_per_item
     per_call = fused * config.batch_size + sum(size for size, _ in own_batches)
+    if sets_the_pace(table):
+        return table, per_call
     # Room for a few calls and a few dozen items, so that both sides can work at once.
     error_buffer = max(4 * per_call, 64 * ratio)
     return dataclasses.replace(table, samples_per_insert=ratio, error_buffer=error_buffer), per_call

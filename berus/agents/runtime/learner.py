@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 import tree
@@ -12,32 +12,15 @@ from berus.agents.definition import AgentDefinition, Loss, Objective, Tensor, Up
 from berus.agents.runtime import convolutions, sparse_matmul
 from berus.agents.runtime.buffers import Buffer, ReplayBuffer
 from berus.agents.runtime.jit import Compiled
+from berus.agents.runtime.messages import Gradients, Progress
 from berus.agents.runtime.optimizers import norm, optimizer_step
 from berus.agents.runtime.random_ops import Seeds
 from berus.agents.runtime.weights import Groups, get_weights, set_weights
 from berus.errors import UsageError
-from berus.finite import is_finite
+from berus.finite import diverged, is_finite
 from berus.layout import named_leaves, unpacker
 from berus.networks import variables_of
 from berus.types import NestedSpec, NestedTensor
-
-
-class Progress(NamedTuple):
-    """What some updates gave."""
-
-    metrics: dict[str, Any]
-    """Each objective's loss, under its name, and its metrics."""
-    priorities: Any
-    published: Sequence[Any] = ()
-    """The values of the variables that the actor needs."""
-
-
-class Gradients(NamedTuple):
-    metrics: dict[str, Any]
-    values: Sequence[Any]
-    """For each variable of each objective."""
-    scales: Sequence[Any] = ()
-    """The statistics of each `SeenScale`, which only the sender has had the data for."""
 
 
 class CompiledLearner:
@@ -120,9 +103,11 @@ class CompiledLearner:
         metrics = dict(zip(self._names, means, strict=True))
         for objective in self.objectives:
             if not math.isfinite(metrics.get(objective.name, 0)):
-                raise self._diverged(f"The loss {objective.name!r}", metrics[objective.name])
+                raise diverged(
+                    f"The loss {objective.name!r}", metrics[objective.name], self.updates_done
+                )
         if math.isnan(weights_norm):  # A clip can hide it from the loss.
-            raise self._diverged("A variable of the policy", weights_norm)
+            raise diverged("A variable of the policy", weights_norm, self.updates_done)
         priorities = rest.pop() if len(rest) > len(self._published) else None
         return Progress(metrics, priorities, rest)
 
@@ -170,12 +155,6 @@ class CompiledLearner:
                     "the saved weights without that table, use --init-from and another --out."
                 ) from None
 
-    def _diverged(self, what: str, value: float) -> FloatingPointError:
-        return FloatingPointError(
-            f"{what} became {value} by update {self.updates_done}. Try a lower learning rate, or "
-            "smaller rewards and observations."
-        )
-
     def _own_variables(self, has_random_ops: bool) -> Groups:
         optimizers = {
             f"optimizer-{objective.name}": variables_of(objective.optimizer)
@@ -201,7 +180,8 @@ class CompiledLearner:
             update.apply(self._unpack(tensors), self._seed_for(number))
             return [tf.zeros([])]  # The memory of a function without outputs cannot be freed.
 
-        self._call(number, run, tree.flatten(buffer.replay.sample(update.batch_size or 1).data))
+        batch = buffer.replay.sample(update.batch_size or 1, buffer.table).data
+        self._call(number, run, tree.flatten(batch))
 
     def _run(self, row_shapes: Sequence[Any], weighted: bool, *tensors: Tensor) -> list[Tensor]:
         def use(slices: Sequence[Tensor]) -> Progress:

@@ -1,13 +1,14 @@
 """`load_policy`: a saved policy for use in a program of one's own."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dm_env
 
-from berus.agents.policy import Policy
 from berus.agents.runtime.saved_policy import (
     PolicyActor,
+    PolicyClass,
     actor_from,
     find_policy,
     members_of,
@@ -25,7 +26,9 @@ from berus.masks import (
     with_legal_actions,
     without_legal_actions,
 )
+from berus.run_record import RunRecord
 from berus.types import NestedArray
+from berus.user_code import UserCode, locate
 from berus.wrappers.saved_normalizers import SavedNormalizers
 
 
@@ -34,20 +37,23 @@ def load_policy(
     *,
     seed: int = 0,
     agent: Any = None,
-    policy_class: type[Policy] | None = None,
+    policy_class: PolicyClass | None = None,
+    config: Mapping[str, Any] | None = None,
     normalize: bool | None = None,
 ) -> "LoadedPolicy":
     """Loads a policy file or, from the folder of a training run, the best policy that it kept.
 
-    The file holds a TensorFlow graph or names a module, and both are programs: load only files that
-    you trust.
+    The file holds a TensorFlow graph or names code of yours, and both are programs: load only files
+    that you trust.
 
     Args:
         path: The file or the folder.
         seed: For a policy that acts at random.
         agent: For a run with several agents, whose policy to load.
-        policy_class: A `Policy` class of your own must be defined already, or its module must be
-            importable. If it has been moved or renamed, pass it here.
+        policy_class: Your `AgentBuilder` or `Policy` class, if it has been moved or renamed. By
+            default it must be defined already, or its module must be importable. For a builder that
+            was trained as file.py:name, that file is run, or else its copy in the run's folder.
+        config: For an `AgentBuilder`, options to use in place of the stored ones.
         normalize: For a run behind an observation normaliser: True if the policy will get raw
             observations, and False if you apply the moments yourself. By default, the policy gives
             them to the normaliser of the environment that it acts in.
@@ -63,12 +69,25 @@ def load_policy(
     if saved is None or saved["kind"] == "actor":
         raise UsageError(
             f"{file} holds the state of an actor from a factory, which runs only with that "
-            "factory's code. Use berus.evaluate."
+            "factory's code. Use berus.evaluate, or write the agent as a berus.agents.AgentBuilder."
         )
     normalize = checked("normalize", normalize, bool | None)
     normalizers = SavedNormalizers(run.get("wrappers", ()), run.get("normalizers"), normalize)
-    actor = actor_from(saved, seed, policy_class)
+    module = _load_builder(file) if saved["kind"] == "builder" and not policy_class else None
+    actor = actor_from(saved, seed, policy_class, prefer_module=module, options=config)
     return LoadedPolicy(actor, _paths(saved), run.get("action_mask", False), normalizers)
+
+
+def _load_builder(policy: Path) -> str | None:
+    """Runs the file that the run's agent came from, or else its copy. Returns the module's name."""
+    record = RunRecord.read(policy.parent)
+    if record is None or not record.has_agent_copy:
+        return None
+    try:
+        code: UserCode | None = locate(record.agent)
+    except UsageError:
+        code = record.copied_code(policy.parent, record.agent)
+    return None if code is None else str(code.load().__module__)
 
 
 class LoadedPolicy(PolicyActor):

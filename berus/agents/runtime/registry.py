@@ -10,6 +10,7 @@ import tree
 from berus.agents.definition import AgentDefinition
 from berus.errors import UsageError, unknown
 from berus.layout import is_nest
+from berus.machine import require_tensorflow
 from berus.masks import choice_counts, is_choice
 from berus.specs import EnvironmentSpec
 
@@ -172,7 +173,11 @@ BUILT_IN = {
 def load_definition(name: str) -> type[AgentDefinition]:
     if name not in BUILT_IN:
         raise unknown("agent", name, BUILT_IN)
-    return pkgutil.resolve_name(BUILT_IN[name].path)  # type: ignore[no-any-return]
+    try:
+        return pkgutil.resolve_name(BUILT_IN[name].path)  # type: ignore[no-any-return]
+    except ModuleNotFoundError:
+        require_tensorflow(name)
+        raise
 
 
 def action_kind(spec: Any) -> str:

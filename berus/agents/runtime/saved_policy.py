@@ -2,15 +2,17 @@
 
 import copy
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import dm_env
 import numpy as np
 
-from berus.agents.policy import Policy
+from berus.agents.builder import AgentBuilder
+from berus.agents.policy import Policy, defined_subclasses
 from berus.agents.runtime.adapter import Adapter, with_scalars
+from berus.agents.runtime.built_model import BuiltPolicy
 from berus.core import Actor
 from berus.errors import UsageError
 from berus.files import Format, PathLike
@@ -23,7 +25,7 @@ LAST_POLICY = "policy.npz"
 BEST_POLICY = "best_policy.npz"
 
 _FORMAT = Format("berus-policy", 2)
-"""Version 2 adds the kind "custom", bytes and stacked arrays. Version 1 reads as it is."""
+"""Version 2 adds the kinds "custom" and "builder", and more types. Version 1 reads as it is."""
 _KINDS = {
     "random": "berus.agents.random_agent:RandomPolicy",
     "linear": "berus.agents.sarsa_lambda.agent:LinearPolicy",
@@ -34,6 +36,9 @@ _KINDS = {
     "traced": "berus.agents.traced_policy:TracedPolicy",
 }
 """A file names a built-in class by its kind, so that the class can move. Any other is "custom"."""
+
+PolicyClass = type[Policy] | type[AgentBuilder]
+"""What a policy file may name."""
 
 
 class PolicyActor(Actor):
@@ -114,19 +119,29 @@ def export_policy(policy: Policy) -> dict[str, Any]:
     for kind, name in _KINDS.items():
         if name == policy.qualified_name:
             return {"kind": kind, **state}
-    return {"kind": "custom", "class": policy.qualified_name, "state": state}
+    kind = "builder" if isinstance(policy, BuiltPolicy) else "custom"
+    return {"kind": kind, "class": policy.qualified_name, "state": state}
 
 
 def actor_from(
     saved: Mapping[str, Any],
     seed: int,
-    policy_class: type[Policy] | None = None,
+    policy_class: PolicyClass | None = None,
     *,
     prefer_module: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> PolicyActor:
-    """`prefer_module` decides between classes of one name from files of one name."""
+    """`prefer_module` decides between classes of one name from files of one name.
+
+    `options` take the place of those that a builder's policy was saved with.
+    """
     policy_class = policy_class or _import_class(_class_name(saved), prefer_module)
-    state = copy.deepcopy(saved["state"]) if saved["kind"] == "custom" else saved
+    state = copy.deepcopy(saved["state"]) if saved["kind"] not in _KINDS else saved
+    if issubclass(policy_class, AgentBuilder):
+        state, policy_class = (
+            {**state, "builder": policy_class, "given": options or {}},
+            BuiltPolicy,
+        )
     adapter = Adapter(**saved["adapter"]) if "adapter" in saved else None
     return PolicyActor(
         policy_class.load(state, np.random.default_rng(seed)), saved["steps"], adapter
@@ -134,15 +149,17 @@ def actor_from(
 
 
 def needs_user_code(saved: Mapping[str, Any]) -> bool:
-    """Whether the policy's class is a user's, and no module or several define it here."""
+    """Whether to load the run's agent first: for a builder, or a class that is not plainly here."""
+    if saved["kind"] == "builder":  # A class of that name may be from another file of that name.
+        return True
     return saved["kind"] == "custom" and len(_defined_classes(saved["class"])) != 1
 
 
 def _class_name(saved: Mapping[str, Any]) -> str:
-    return str(saved["class"] if saved["kind"] == "custom" else _KINDS[saved["kind"]])
+    return str(_KINDS.get(saved["kind"]) or saved["class"])
 
 
-def _import_class(name: str, prefer_module: str | None) -> type[Policy]:
+def _import_class(name: str, prefer_module: str | None) -> PolicyClass:
     module, _, qualname = name.partition(":")
     if not _defined_classes(name):
         try:
@@ -158,13 +175,7 @@ def _import_class(name: str, prefer_module: str | None) -> type[Policy]:
     return found.get(prefer_module or "") or [*found.values()][-1]
 
 
-def _defined_classes(name: str) -> dict[str, type[Policy]]:
+def _defined_classes(name: str) -> dict[str, PolicyClass]:
     """The latest of each module, since running a notebook's cell again leaves earlier ones."""
-
-    def subclasses(base: type[Policy]) -> Iterator[type[Policy]]:
-        for kind in base.__subclasses__():
-            yield kind
-            yield from subclasses(kind)
-
-    kinds = subclasses(Policy)  # type: ignore[type-abstract]
+    kinds: list[Any] = [*defined_subclasses(Policy), *defined_subclasses(AgentBuilder)]
     return {kind.__module__: kind for kind in kinds if kind.qualified_name == name}

@@ -30,9 +30,14 @@ def get_weights(groups: Groups) -> Groups:
     """Copies of the values. It refuses NaN, which must never reach a checkpoint."""
     values = {name: list(map(_value_of, group)) for name, group in groups.items()}
     for name, group in values.items():
-        if any(np.any(leaf != leaf) for value in group for leaf in _leaves(value)):
+        if has_nan(group):
             raise FloatingPointError(f"The variables of {name!r} hold NaN, so they are not saved.")
     return values
+
+
+def has_nan(values: Any) -> bool:
+    """In any array or number of a nest."""
+    return any(np.any(leaf != leaf) for leaf in _leaves(values))
 
 
 def set_weights(groups: Groups, values: Groups) -> None:

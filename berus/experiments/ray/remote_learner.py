@@ -8,14 +8,13 @@ from typing import Any
 
 import ray
 
-from berus.agents.runtime.checkpoint import LiveReplay
 from berus.experiments.ray import session
 from berus.experiments.ray.replay_server import ReplayAddress, download, spawn_server, upload
 from berus.experiments.ray.workers import Learner
 from berus.experiments.runner import CHUNK_SECONDS, ShouldStop
 from berus.loggers.throttle import Throttle
 from berus.payload import Payload
-from berus.replay.backends import restoring
+from berus.replay.checkpointing import LiveReplay, restoring
 
 _LEARNER, _SERVER = "learner", "replay server"
 _REPLY_SECONDS = 5

@@ -14,7 +14,7 @@ from berus.files import atomic_write, writing
 from berus.layout import spec_from_json, spec_to_json
 from berus.machine import silence_tensorflow
 from berus.replay import Replay, Table, connect, make_replay
-from berus.replay.backends import restoring
+from berus.replay.checkpointing import restoring
 from berus.replay.parts import parts_in
 from berus.replay.reverb.loopback import bypass_proxy, host_of
 from berus.replay.served.client import ServedReplay
@@ -58,7 +58,7 @@ class ReplayServer:
     def start(self, described: Sequence[Any], remote: bool, **options: Any) -> str | None:
         """Returns the address of a Reverb server, which other hosts can reach only if `remote`."""
         tables = [Table(**x, signature=spec and spec_from_json(spec)) for x, spec in described]
-        saved, self._saved = self._saved, None
+        saved, self._saved, self._first_table = self._saved, None, tables[0].name
         try:
             with restoring(saved):
                 if self._backend == "embedded":
@@ -83,7 +83,7 @@ class ReplayServer:
         return getattr(self._replay, method)(*arguments)
 
     def status(self) -> dict[str, int]:
-        limiter = self._replay.limiter()
+        limiter = self._replay.limiter(self._first_table)
         return {"inserts": limiter.inserts, "samples": limiter.samples}
 
     def save(self, name: str, kept: Collection[str]) -> tuple[list[str], dict[str, int]]:

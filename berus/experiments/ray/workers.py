@@ -20,7 +20,8 @@ from berus.replay import Table
 from berus.wrappers.state import restore_wrappers, save_wrappers
 
 if TYPE_CHECKING:
-    from berus.agents.runtime.distributed import AgentSpec, Weights
+    from berus.agents.runtime.distributed import AgentSpec
+    from berus.agents.runtime.messages import Weights
 
 _MAX_CHUNK_SECONDS = 0.5
 _IDLE_SECONDS = 0.005
@@ -57,7 +58,7 @@ class _Process:
         self._kind = self._config.agent.definition()
 
     def _limit_devices(self) -> None:
-        os.environ.update(single_thread_environment(), CUDA_VISIBLE_DEVICES="")
+        os.environ.update(single_thread_environment(), CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
 
     def _agent_spec(self, num_actors: int) -> "AgentSpec":
         from berus.agents.runtime.distributed import AgentSpec
@@ -219,7 +220,7 @@ class Evaluator(_Process):
 
     def score(self, plan: Payload, policy: Mapping[str, Any]) -> Scores:
         def actor(seed: int) -> Any:
-            return contextlib.nullcontext(actor_from(policy, seed))
+            return contextlib.nullcontext(actor_from(policy, seed, options=self._config.options))
 
         scores: Scores = plan.open().play(actor, policy["wrappers"])
         return scores

@@ -81,6 +81,12 @@ class EmbeddedReplay(Replay):
     def save(self, path: PathLike) -> None:
         self._save(path, lambda pools: pools)
 
+    def restore(self, path: PathLike) -> None:
+        saved = EmbeddedReplay([table.description for table in self._tables.values()], restore=path)
+        with self._lock:
+            self._pools, self._tables, self._parts = saved._pools, saved._tables, saved._parts
+            self._layouts, self._unlimited = saved._layouts, saved._unlimited
+
     def save_in_parts(self, path: Path, kept: Collection[str]) -> list[str]:
         self._save(path, lambda pools: self._parts.write(pools, path.parent, kept))
         return self._parts.names

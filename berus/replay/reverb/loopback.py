@@ -25,8 +25,8 @@ _ZERO: _Program = [(_RETURN, 0, 0, 0)]
 
 
 @contextlib.contextmanager
-def private_port() -> Iterator[int]:
-    """A free port, for a server that the block starts. Only loopback will reach that.
+def private_port(port: int = 0) -> Iterator[int]:
+    """`port` or a free one, for a server that the block starts. Only loopback will reach that.
 
     A server may hold data from the moment that it listens. So until the block ends, another
     socket on the same port takes all that arrives, and drops it.
@@ -37,7 +37,7 @@ def private_port() -> Iterator[int]:
             shield.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         shield.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         _attach(shield, _SO_ATTACH_FILTER, _ZERO)
-        shield.bind(("", 0))
+        shield.bind(("", port))
         shield.listen()
         _attach(shield, _SO_ATTACH_REUSEPORT_CBPF, _ZERO)
         port = shield.getsockname()[1]

@@ -3,7 +3,7 @@
 import threading
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from berus.config import Count, checked
 from berus.errors import UsageError
@@ -134,20 +134,29 @@ class OwnedReverbReplay(ReverbReplay):
         if restore is not None:
             saved = Snapshot.read(restore, "reverb", tables)
         prefilled = {name: len(table_items) for name, table_items in items.items()}
-        self._server = Server(tables, prefilled, saved.arrays.get("checkpoint", {}), allow_remote)
-        self._stop = weakref.finalize(self, self._server.stop)
+        self._allow_remote = allow_remote
+        self._serve(saved, prefilled, None)
         try:
-            super().__init__(self._server.address, timeout)
+            super().__init__(f"localhost:{self._server.port}", timeout)
             # The server would give back look-alikes of the named tuples in a signature.
             self._connection.signatures = {table.name: table.signature for table in tables}
-            self._connection.layouts.update({k: v for k, v in saved.layouts.items() if v})
-            for number, items_held in saved.arrays.get("held", {}).items():
-                sampler = self._sampler(saved.state["held"][int(number)])
-                sampler.held = [list(item.values()) for item in items_held.values()]
+            self._take_up(saved)
             self._insert_all(items)
         except BaseException:
             self._stop()
             raise
+
+    def restore(self, path: PathLike) -> None:
+        """Reverb restores only as it starts, so a new server takes over the address."""
+        self._connection.check_open()
+        saved = Snapshot.read(path, "reverb", list(self._tables.values()))
+        self._flush()
+        for writer in self._live_writers():
+            writer.abandon()
+        self._stop()
+        self._serve(saved, dict.fromkeys(self._tables, 0), self._server.port)
+        self._take_up(saved)
+        self._connection.limiters()  # It waits for the client to find the new server.
 
     def save(self, path: PathLike) -> None:
         self._connection.check_open()
@@ -171,6 +180,19 @@ class OwnedReverbReplay(ReverbReplay):
             for writer in writers:
                 writer.abandon()
             self._stop()
+            self.is_closed = True
+
+    def _serve(self, saved: Snapshot, prefilled: Mapping[str, int], port: int | None) -> None:
+        tables, files = list(self._tables.values()), saved.arrays.get("checkpoint", {})
+        self._server = Server(tables, prefilled, files, self._allow_remote, port)
+        self._stop = weakref.finalize(self, self._server.stop)
+
+    def _take_up(self, saved: Snapshot) -> None:
+        self._connection.layouts = {name: x for name, x in saved.layouts.items() if x}
+        self._samplers = {}
+        for number, items_held in saved.arrays.get("held", {}).items():
+            sampler = self._sampler(saved.state["held"][int(number)])
+            sampler.held = [list(item.values()) for item in items_held.values()]
 
     def _check_layout(self, table: str, layout: ItemLayout, rows_per_item: int) -> None:
         check_fits(self._tables[table], layout, rows_per_item)

@@ -27,6 +27,7 @@ class Server:
         prefilled: Mapping[str, int],
         checkpoint: Mapping[str, Any],
         allow_remote: bool,
+        port: int | None = None,
     ) -> None:
         """`checkpoint` is empty, or holds the files that `checkpoint_files` gave."""
         # Reverb deletes whatever else it finds in its checkpoint folder, so this one is private.
@@ -36,7 +37,7 @@ class Server:
             saved.mkdir()
             for name, content in checkpoint.items():
                 content.tofile(saved / Path(name).name)
-        reserved = contextlib.nullcontext() if allow_remote else private_port()
+        reserved = contextlib.nullcontext(port) if allow_remote else private_port(port or 0)
         with contextlib.ExitStack() as on_error, without_native_logs():
             with reserved as port:
                 self._server = reverb.Server(
@@ -47,7 +48,7 @@ class Server:
                 on_error.callback(self.stop)
             on_error.pop_all()
         shutil.rmtree(saved, ignore_errors=True)
-        self.address = f"localhost:{self._server.port}"
+        self.port: int = self._server.port
 
     @contextlib.contextmanager
     def checkpoint_files(self) -> Iterator[dict[str, Any]]:

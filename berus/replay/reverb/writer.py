@@ -95,7 +95,7 @@ class ReverbWriter(Writer):
         with self._lock:
             if self._stream is not None:
                 self._stream.writer.close()
-            self._stream, self._pending = None, 0
+            self._stream, self._pending, self._limiters = None, 0, {}
             _blocked_writers.discard(self)
 
     def __del__(self) -> None:

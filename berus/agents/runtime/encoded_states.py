@@ -1,0 +1,65 @@
+"""Compares and merges states in the plain form that `StateCodec` gives them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from berus.agents.runtime.state_leaves import GENERATORS, TAG, TENSORS
+from berus.errors import UsageError
+
+
+def differences(ours: Any, theirs: Any, path: str) -> Iterator[str]:
+    """The paths at which two pieces of plain data differ, bit for bit."""
+    if type(ours) is not type(theirs):
+        yield path
+    elif (parts := _paired(ours, theirs, path)) is not None:
+        if len(parts) != len(ours) or len(parts) != len(theirs):
+            yield path
+        for at, (mine, other) in parts.items():
+            yield from differences(mine, other, at[0])
+    elif isinstance(ours, np.ndarray | np.generic):
+        if (ours.shape, ours.dtype, ours.tobytes()) != (
+            theirs.shape,
+            theirs.dtype,
+            theirs.tobytes(),
+        ):
+            yield path
+    elif repr(ours) != repr(theirs):
+        yield path
+
+
+def for_fine_tuning(saved: Any, fresh: Any, path: str) -> Any:
+    """The encoded state `saved`, with the optimisers and random generators of `fresh`."""
+    if type(saved) is not type(fresh) or (parts := _paired(saved, fresh, path)) is None:
+        return saved
+    if type(saved) is not dict:
+        merged = [for_fine_tuning(*pair, at) for (at, _), pair in parts.items()]
+        return type(saved)(merged) if len(saved) == len(fresh) else saved
+    is_optimizer = "param_groups" in saved or "last_epoch" in saved
+    if is_optimizer or saved.get(TAG) in GENERATORS or _is_optax(saved):
+        return fresh
+    if saved.get(TAG) in TENSORS and fresh.get(TAG) in TENSORS:
+        if (there := saved["array"].shape) != (here := fresh["array"].shape):
+            raise UsageError(
+                f"The saved weights do not fit this agent: {path} has the shape {there} there, and "
+                f"{here} here."
+            )
+        return saved
+    return {**saved, **{key: for_fine_tuning(*pair, at) for (at, key), pair in parts.items()}}
+
+
+def _is_optax(node: Mapping[str, Any]) -> bool:
+    return node.get(TAG) == "object" and node["class"].startswith("optax.")
+
+
+def _paired(ours: Any, theirs: Any, path: str) -> dict[tuple[str, Any], tuple[Any, Any]] | None:
+    """The parts that both have, by the user's path to them and their key. None for a leaf."""
+    if type(ours) is dict:
+        shared = [key for key in ours if key in theirs]
+        if TAG in ours:
+            return {(path, key): (ours[key], theirs[key]) for key in shared}
+        return {(f"{path}[{key!r}]", key): (ours[key], theirs[key]) for key in shared}
+    if type(ours) in (list, tuple):
+        return {(f"{path}[{i}]", i): pair for i, pair in enumerate(zip(ours, theirs, strict=False))}
+    return None

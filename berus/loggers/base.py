@@ -2,11 +2,13 @@
 
 import abc
 import contextlib
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from berus.errors import UsageError
+from berus.loggers.tensors import copied, to_numpy
 
 LoggingData: TypeAlias = Mapping[str, Any]
 """One row for a logger: values by name. They may be numbers, text, arrays, tensors or nests."""
@@ -41,10 +43,27 @@ class InMemoryLogger(Logger):
         self.data: list[LoggingData] = []
 
     def write(self, data: LoggingData) -> None:
-        self.data.append(copy.deepcopy(dict(data)))
+        self.data.append(copied(data))
 
     def close(self) -> None:
         pass
+
+
+class LoggerWrapper(Logger):
+    """Passes each row on to another logger, and closes that one."""
+
+    def __init__(self, to: Logger) -> None:
+        if isinstance(to, type) or not callable(getattr(to, "write", None)):
+            raise UsageError(
+                f"{type(self).__name__} needs a logger to pass its rows to, but got {to!r}."
+            )
+        self._to = to
+
+    def write(self, data: LoggingData) -> None:
+        self._to.write(data)
+
+    def close(self) -> None:
+        self._to.close()
 
 
 class Dispatcher(Logger):
@@ -70,6 +89,13 @@ class Dispatcher(Logger):
                 closing.callback(logger.close)
 
 
+def key_names(keys: Iterable[str] | None) -> list[str]:
+    """The keys that an argument names. One string is one key, not its letters."""
+    if keys is None:
+        return []
+    return [keys] if isinstance(keys, str) else list(keys)
+
+
 def plain_row(data: LoggingData) -> dict[str, Any]:
     """Tensors become numbers or lists, and `{"a": {"b": 1}}` becomes `{"a/b": 1}`."""
     return dict(entry for key, value in data.items() for entry in _entries(str(key), value))
@@ -88,11 +114,9 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "detach"):  # PyTorch converts no tensor that has a gradient or is on a GPU.
-        value = value.detach().cpu()
     if not hasattr(value, "__array__"):
         return value
-    array = np.asarray(value)
+    array = np.asarray(to_numpy(value))
     if array.dtype.kind == "f" and array.itemsize < 8:
         # By way of text, so that float32's 0.1 is logged as 0.1 and not 0.10000000149011612.
         array = array.astype(str).astype(float)

@@ -6,10 +6,13 @@ from berus.wrappers.canonical import CanonicalSpecWrapper
 from berus.wrappers.gym import GymWrapper
 from berus.wrappers.legal_actions import LegalActionsWrapper
 from berus.wrappers.moments import Moments
+from berus.wrappers.mujoco import MujocoPixelWrapper
+from berus.wrappers.noop_starts import NoopStartsWrapper
 from berus.wrappers.normalize import NormalizeObservationWrapper, NormalizeRewardWrapper
 from berus.wrappers.observations import (
     OAR,
     ConcatObservationWrapper,
+    ExpandScalarObservationShapesWrapper,
     FrameStackingWrapper,
     ObservationActionRewardWrapper,
 )
@@ -35,11 +38,14 @@ __all__ = [
     "ConcatObservationWrapper",
     "DelayedRewardWrapper",
     "EnvironmentWrapper",
+    "ExpandScalarObservationShapesWrapper",
     "FrameStackingWrapper",
     "GymAtariAdapter",
     "GymWrapper",
     "LegalActionsWrapper",
     "Moments",
+    "MujocoPixelWrapper",
+    "NoopStartsWrapper",
     "NormalizeObservationWrapper",
     "NormalizeRewardWrapper",
     "ObservationActionRewardWrapper",

@@ -48,6 +48,14 @@ def float_dtype(spec: specs.Array) -> Any:
     return spec.dtype if spec.dtype.kind == "f" else np.dtype(np.float64)
 
 
+def placeholder(spec: specs.Array) -> Any:
+    """A value that fits: the lower bound where that is finite, or else zero or the upper bound."""
+    if not isinstance(spec, specs.BoundedArray):
+        return np.zeros(spec.shape, spec.dtype)
+    value = np.where(np.isfinite(spec.minimum), spec.minimum, np.minimum(spec.maximum, 0))
+    return np.full(spec.shape, value, spec.dtype)
+
+
 def snapshot(value: NestedArray) -> NestedArray:
     """A copy that later changes to `value` do not reach. Quick for arrays, numbers and dicts."""
     kind = type(value)

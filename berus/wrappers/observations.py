@@ -16,7 +16,7 @@ from berus.masks import LEGAL_ACTIONS, field_of, mask_name
 from berus.readings import as_choices, reading_of
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers.base import EnvironmentWrapper
-from berus.wrappers.leaves import as_spec, leaves_for, snapshot
+from berus.wrappers.leaves import as_spec, leaves_for, map_leaves, placeholder, snapshot
 
 
 class ObservationWrapper(EnvironmentWrapper):
@@ -126,7 +126,7 @@ class ObservationActionRewardWrapper(ObservationWrapper):
     def _observe(self, timestep: dm_env.TimeStep) -> OAR:
         _, actions, rewards = self._observation_spec
         if timestep.first():
-            return OAR(timestep.observation, *tree.map_structure(_placeholder, (actions, rewards)))
+            return OAR(timestep.observation, *tree.map_structure(placeholder, (actions, rewards)))
         return OAR(
             timestep.observation,
             as_spec(actions, leaves_for(actions, self._action)),
@@ -134,11 +134,25 @@ class ObservationActionRewardWrapper(ObservationWrapper):
         )
 
 
-def _placeholder(spec: specs.Array) -> Any:
-    if not isinstance(spec, specs.BoundedArray):
-        return np.zeros(spec.shape, spec.dtype)
-    value = np.where(np.isfinite(spec.minimum), spec.minimum, np.minimum(spec.maximum, 0))
-    return np.full(spec.shape, value, spec.dtype)
+class ExpandScalarObservationShapesWrapper(ObservationWrapper):
+    """Gives each scalar in the observation the shape (1,). Bounds and readings are kept."""
+
+    def __init__(self, environment: dm_env.Environment) -> None:
+        spec = tree.map_structure(_expanded_spec, environment.observation_spec())
+        super().__init__(environment, spec)
+
+    def _observe(self, timestep: dm_env.TimeStep) -> NestedArray:
+        return map_leaves(_expanded, self._inner_spec, timestep.observation)
+
+
+def _expanded_spec(spec: specs.Array) -> specs.Array:
+    if isinstance(spec, specs.DiscreteArray):
+        return as_choices(specs.BoundedArray((1,), spec.dtype, 0, spec.maximum, spec.name))
+    return spec if spec.shape else spec.replace(shape=(1,))
+
+
+def _expanded(spec: specs.Array, value: Any) -> Any:
+    return value if spec.shape else np.full(1, value, spec.dtype)
 
 
 class ConcatObservationWrapper(ObservationWrapper):

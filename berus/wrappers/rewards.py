@@ -2,7 +2,6 @@
 
 import abc
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import dm_env
@@ -11,7 +10,6 @@ import tree
 from dm_env import specs
 
 from berus.config import NonNegative, checked
-from berus.core import Saveable
 from berus.errors import UsageError
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers.base import EnvironmentWrapper
@@ -47,23 +45,11 @@ class _RewardWrapper(EnvironmentWrapper):
         return self._reward_spec
 
 
-class _RandomRewardWrapper(_RewardWrapper, Saveable[Mapping[str, Any]], RandomStream):
-    """Owns a generator, whose state is all that it saves."""
-
-    _STATE = ("key", "position", "has_gauss", "gauss")
-
+class _RandomRewardWrapper(_RewardWrapper, RandomStream):
     def __init__(self, env: dm_env.Environment, seed: int | None) -> None:
         super().__init__(env)
         # The generator that bsuite uses, so that one seed gives the same noise in both.
         self._rng = np.random.RandomState(seed)
-
-    def save(self) -> dict[str, Any]:
-        _, *state = self._rng.get_state(legacy=True)
-        return dict(zip(self._STATE, state, strict=True))
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        key, position, has_gauss, gauss = (state[name] for name in self._STATE)
-        self._rng.set_state(("MT19937", key, int(position), int(has_gauss), float(gauss)))
 
 
 class RewardNoise(_RandomRewardWrapper):

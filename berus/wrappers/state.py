@@ -23,8 +23,19 @@ _PREFIX = "state"
 _NO_GYM_MOMENTS = "no moments of Gymnasium's"
 
 
-class RandomStream:
-    """Marks a wrapper whose only state is its generator's. An evaluation keeps its own."""
+class RandomStream(Saveable[Mapping[str, Any]]):
+    """A wrapper that saves only the state of its generator, `_rng`. An evaluation keeps its own."""
+
+    _STATE = ("key", "position", "has_gauss", "gauss")
+    _rng: np.random.RandomState
+
+    def save(self) -> dict[str, Any]:
+        _, *state = self._rng.get_state(legacy=True)
+        return dict(zip(self._STATE, state, strict=True))
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        key, position, has_gauss, gauss = (state[name] for name in self._STATE)
+        self._rng.set_state(("MT19937", key, int(position), int(has_gauss), float(gauss)))
 
 
 def save_wrappers(environment: dm_env.Environment) -> list[WrapperState]:

@@ -71,6 +71,8 @@ WRAPPERS = [
         functools.partial(wrappers.DelayedRewardWrapper, accumulation_period=n)
         for n in (1, 2, None)
     ),
+    functools.partial(wrappers.NoopStartsWrapper, noop_max=4, seed=0),
+    wrappers.ExpandScalarObservationShapesWrapper,
     wrappers.FrameStackingWrapper,
     functools.partial(wrappers.FrameStackingWrapper, num_frames=2, flatten=True),
     wrappers.ObservationActionRewardWrapper,

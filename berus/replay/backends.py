@@ -13,7 +13,7 @@ from berus.machine import silence_tensorflow
 from berus.replay.base import DEFAULT_TIMEOUT, Destination, Prefill, Replay
 from berus.replay.checkpointing import OWNER
 from berus.replay.embedded.replay import EmbeddedReplay
-from berus.replay.table import DEFAULT_PRIORITY_TABLE, Table
+from berus.replay.table import Table
 
 BACKENDS = ("embedded", "reverb")
 
@@ -83,19 +83,6 @@ def connect(server_address: str, *, timeout: float = REMOTE_TIMEOUT) -> Replay:
     from berus.replay.reverb.replay import ReverbReplay
 
     return ReverbReplay(server_address, timeout)
-
-
-def make_reverb_dataset(
-    server_address: str,
-    batch_size: int | None = None,
-    prefetch_size: int | None = None,
-    table: str = DEFAULT_PRIORITY_TABLE,
-) -> Any:
-    """An endless `tf.data.Dataset` from a Reverb table; of single items without a `batch_size`."""
-    dataset = connect(server_address).dataset(1 if batch_size is None else batch_size, table)
-    if batch_size is None:
-        dataset = dataset.unbatch()
-    return dataset.prefetch(prefetch_size) if prefetch_size else dataset
 
 
 def as_destination(client: Any) -> Destination:

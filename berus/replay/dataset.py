@@ -40,8 +40,7 @@ def as_dataset(
     """`sample(seconds)` returns a batch, or raises TimeoutError after waiting for that long."""
     spec = _batch_spec(layout, batch_size)
     leaves = tree.flatten(spec)
-    # tf.data takes a list for a tensor, so lists inside an item become tuples.
-    like = tree.traverse(lambda x: tuple(x) if isinstance(x, list) else x, spec, top_down=False)
+    like = with_tuples(spec)
     no_batch = [np.zeros(0, leaf.dtype.as_numpy_dtype) for leaf in leaves]
     dtypes = [tf.bool, tf.float64, *(leaf.dtype for leaf in leaves)]
     ticks = tf.data.Dataset.from_tensors(0).repeat()
@@ -77,8 +76,14 @@ def as_dataset(
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_and_batch_fusion = False
     options.experimental_optimization.map_parallelization = False
     return ticks.map(tf.autograph.experimental.do_not_convert(batch)).with_options(options)
+
+
+def with_tuples(nest: Any) -> Any:
+    """`nest` with a tuple in place of each list, which tf.data would take for a tensor."""
+    return tree.traverse(lambda x: tuple(x) if isinstance(x, list) else x, nest, top_down=False)
 
 
 def _batch_spec(layout: ItemLayout, batch_size: int) -> Sample | PaddedSample:

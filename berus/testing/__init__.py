@@ -16,11 +16,21 @@ if TYPE_CHECKING:
         make_trajectory,
         multi_agent_spec,
     )
+    from berus.testing.fake_transitions import (
+        transition_dataset,
+        transition_dataset_from_spec,
+        transition_iterator,
+        transition_iterator_from_spec,
+    )
     from berus.testing.fakes import (
         ContinuousEnvironment,
         DiscreteEnvironment,
         FakeActor,
         FakeEnvironment,
+        FakeLearner,
+        FakeVariableSource,
+        NestedDiscreteEnvironment,
+        fake_atari_wrapped,
     )
     from berus.testing.items import assert_adder_writes, collect_items, drain
     from berus.testing.mixin import AdderTestMixin
@@ -31,18 +41,26 @@ __all__ = [
     "DiscreteEnvironment",
     "FakeActor",
     "FakeEnvironment",
+    "FakeLearner",
+    "FakeVariableSource",
+    "NestedDiscreteEnvironment",
     "assert_adder_writes",
     "assert_items_equal",
     "check_actor",
     "check_adder",
     "collect_items",
     "drain",
+    "fake_atari_wrapped",
     "get_specs",
     "make_episode",
     "make_multi_agent_episode",
     "make_sequence",
     "make_trajectory",
     "multi_agent_spec",
+    "transition_dataset",
+    "transition_dataset_from_spec",
+    "transition_iterator",
+    "transition_iterator_from_spec",
 ]
 
 # Every run of pytest imports this package for its plugin, so it loads nothing until it is used.
@@ -58,7 +76,23 @@ _MODULES = {
         "make_trajectory",
         "multi_agent_spec",
     ],
-    "fakes": ["ContinuousEnvironment", "DiscreteEnvironment", "FakeActor", "FakeEnvironment"],
+    "fake_transitions": [
+        "transition_dataset",
+        "transition_dataset_from_spec",
+        "transition_iterator",
+        "transition_iterator_from_spec",
+    ],
+    "fakes": [
+        "ContinuousEnvironment",
+        "DiscreteEnvironment",
+        "FakeActor",
+        "FakeEnvironment",
+        "FakeLearner",
+        "FakeVariableSource",
+        "NestedDiscreteEnvironment",
+        "fake_atari_wrapped",
+        "fakes",
+    ],
     "items": ["assert_adder_writes", "collect_items", "drain"],
     "mixin": ["AdderTestMixin"],
 }

@@ -1,17 +1,20 @@
-"""Environments and an actor that stand in for real ones, and check what they are given."""
+"""Environments, an actor and a learner that stand in for real ones, and check what they are given.
 
-from collections.abc import Sequence
+This module has the names of `acme.testing.fakes` too, so that it can be imported in its place.
+"""
+
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dm_env
 import numpy as np
-import tree
 
+from berus import core
 from berus.adders import Adder
 from berus.adders.inputs import filled_discount
-from berus.config import Natural, checked
-from berus.core import Actor
-from berus.errors import Mismatch
+from berus.config import Count, Natural, checked
+from berus.errors import Mismatch, UsageError, unknown
 from berus.layout import Layout, array_specs, named_leaves
 from berus.specs import Array, BoundedArray, DiscreteArray, EnvironmentSpec
 from berus.testing.episodes import (
@@ -21,7 +24,16 @@ from berus.testing.episodes import (
     numbered_extras,
     numbered_timestep,
 )
+from berus.testing.fake_transitions import (  # noqa: F401
+    constants,
+    transition_dataset,
+    transition_dataset_from_spec,
+    transition_iterator,
+    transition_iterator_from_spec,
+)
 from berus.types import NestedArray, NestedSpec
+from berus.wrappers import ObservationActionRewardWrapper
+from berus.wrappers.leaves import map_leaves
 
 
 class FakeEnvironment(dm_env.Environment):
@@ -75,23 +87,37 @@ class FakeEnvironment(dm_env.Environment):
         return numbered_timestep(self._spec, self._number, last=last)
 
 
-class _ConstantEnvironment(FakeEnvironment):
-    """As in Acme, each value is its spec's `generate_value()`, and actions need their dtype."""
+class Environment(FakeEnvironment):
+    """As in Acme, each value is its spec's `generate_value()`, and actions need their dtype.
+
+    The three `_generate_fake_` methods have the names that subclasses of Acme's fakes override.
+    """
+
+    def _generate_fake_observation(self) -> NestedArray:
+        return constants(self._spec.observations)
+
+    def _generate_fake_reward(self) -> NestedArray:
+        return constants(self._spec.rewards)
+
+    def _generate_fake_discount(self) -> NestedArray:
+        return constants(self._spec.discounts)
 
     def _check(self, action: NestedArray) -> None:
         super()._check(action)
-        self._spec.actions.validate(action)
+        map_leaves(lambda leaf, value: leaf.validate(value), self._spec.actions, action)
 
     def _first(self) -> dm_env.TimeStep:
-        return dm_env.restart(self._next(last=False).observation)
+        return dm_env.restart(self._generate_fake_observation())
 
     def _next(self, last: bool) -> dm_env.TimeStep:
-        values = tree.map_structure(lambda leaf: leaf.generate_value(), self._spec)
+        observation = self._generate_fake_observation()
         step_type = dm_env.StepType.LAST if last else dm_env.StepType.MID
-        return dm_env.TimeStep(step_type, values.rewards, values.discounts, values.observations)
+        return dm_env.TimeStep(
+            step_type, self._generate_fake_reward(), self._generate_fake_discount(), observation
+        )
 
 
-class DiscreteEnvironment(_ConstantEnvironment):
+class DiscreteEnvironment(Environment):
     """Constant timesteps, with a `DiscreteArray` of actions and bounded integer observations."""
 
     def __init__(
@@ -115,7 +141,38 @@ class DiscreteEnvironment(_ConstantEnvironment):
         super().__init__(spec, episode_length=episode_length)
 
 
-class ContinuousEnvironment(_ConstantEnvironment):
+class NestedDiscreteEnvironment(DiscreteEnvironment):
+    """A `DiscreteEnvironment` that observes a dict, with a field for each of `num_observations`."""
+
+    def __init__(self, *, num_observations: Mapping[str, int], **options: Any) -> None:
+        if not isinstance(num_observations, Mapping):
+            raise UsageError(
+                f"num_observations is {num_observations!r}, but it must be a dict of each field's "
+                "number of values. For one array, use DiscreteEnvironment."
+            )
+        super().__init__(**options)
+        fields = {
+            name: self._spec.observations.replace(
+                maximum=checked(f"num_observations[{name!r}]", count, Count) - 1
+            )
+            for name, count in num_observations.items()
+        }
+        self._spec = self._spec._replace(observations=fields)
+
+
+def fake_atari_wrapped(episode_length: int = 10, oar_wrapper: bool = False) -> dm_env.Environment:
+    """Constant timesteps with the shapes of Atari: 18 actions, and floats of shape (84, 84, 4)."""
+    game = DiscreteEnvironment(
+        episode_length=episode_length,
+        obs_dtype=np.float32,
+        obs_shape=(84, 84, 4),
+        num_observations=2,
+        num_actions=18,
+    )
+    return ObservationActionRewardWrapper(game) if oar_wrapper else game
+
+
+class ContinuousEnvironment(Environment):
     """Constant timesteps of floats. A dimension of 0 means a scalar; `bounded` means [-1, 1]."""
 
     def __init__(
@@ -138,7 +195,7 @@ class ContinuousEnvironment(_ConstantEnvironment):
         super().__init__(spec, episode_length=episode_length)
 
 
-class FakeActor(Actor):
+class FakeActor(core.Actor):
     """Takes the actions of `make_episode`, and refuses timesteps that do not fit the spec.
 
     It feeds `adder`, with numbered extras of `extras_spec`. `num_updates` counts calls to `update`.
@@ -180,6 +237,52 @@ class FakeActor(Actor):
 
     def update(self, wait: bool = False) -> None:
         self.num_updates += 1
+
+
+class FakeVariableSource(core.VariableSource):
+    """Offers `variables` under the name "policy", or without `use_default_key` by their own keys.
+
+    With a `barrier`, `get_variables` waits at it, so that a test decides when the weights arrive.
+    """
+
+    def __init__(
+        self,
+        variables: NestedArray = None,
+        barrier: threading.Barrier | None = None,
+        use_default_key: bool = True,
+    ) -> None:
+        if use_default_key:
+            variables = {"policy": [] if variables is None else variables}
+        elif not isinstance(variables, Mapping):
+            raise UsageError("With use_default_key=False, variables must be a dict by name.")
+        self._variables: Mapping[str, NestedArray] = variables
+        self._barrier = barrier
+
+    def get_variables(self, names: Sequence[str]) -> list[NestedArray]:
+        for name in names:
+            if name not in self._variables:
+                raise unknown("collection of variables", name, self._variables)
+        if self._barrier is not None:
+            self._barrier.wait()
+        return [self._variables[name] for name in names]
+
+
+class FakeLearner(FakeVariableSource, core.Learner):
+    """A `FakeVariableSource` that counts its steps in `step_counter`, and saves that count."""
+
+    step_counter = 0
+
+    def step(self) -> None:
+        self.step_counter += 1
+
+    def save(self) -> NestedArray:
+        return {"step_counter": self.step_counter}
+
+    def restore(self, state: NestedArray) -> None:
+        self.step_counter = int(state["step_counter"])
+
+
+Actor, Learner, VariableSource = FakeActor, FakeLearner, FakeVariableSource
 
 
 def check_value(name: str, spec: NestedSpec, value: NestedArray) -> None:

@@ -81,7 +81,7 @@ class AdderTestMixin(unittest.TestCase):
         observed = as_floats(observed)
         expected = [_stacked(item) if stack_sequence_fields else item for item in expected_items]
         for index, item in enumerate(observed[: len(expected)]):
-            expected[index] = _arranged(expected[index], like=item)
+            observed[index], expected[index] = _aligned(item, expected[index])
         assert_items_equal(observed, expected, tolerance=_SIX_DECIMALS)
         for index, item in enumerate(items):
             _assert_fits(item, signature, f"items[{index}]")
@@ -107,16 +107,18 @@ def _stacked(rows: Sequence[Any]) -> Any:
     return tree.unflatten_as(rows[0], [np.stack(column) for column in columns])
 
 
-def _arranged(expected: Any, like: Any) -> Any:
-    """The leaves of `expected` in the structure of `like`. One number stands for a whole array."""
-    leaves, observed = tree.flatten(expected), tree.flatten(like)
-    if len(leaves) != len(observed):
-        return as_floats(expected)
-    arrays = [
-        np.full(np.shape(leaf) or other.shape, leaf, np.float64)
-        for leaf, other in zip(leaves, observed, strict=True)
-    ]
-    return tree.unflatten_as(like, arrays)
+def _aligned(observed: Any, expected: Any) -> tuple[Any, Any]:
+    """Both in the structure of `observed`. On either side, one number stands for a whole array."""
+    found, wanted = tree.flatten(observed), tree.flatten(expected)
+    if len(found) != len(wanted):
+        return observed, as_floats(expected)
+
+    def spread(leaves: Sequence[Any], others: Sequence[Any]) -> Any:
+        pairs = zip(leaves, others, strict=True)
+        arrays = [np.full(np.shape(a) or np.shape(b), a, np.float64) for a, b in pairs]
+        return tree.unflatten_as(observed, arrays)
+
+    return spread(found, wanted), spread(wanted, found)
 
 
 def _assert_fits(item: Any, signature: NestedSpec, name: str) -> None:

@@ -65,6 +65,20 @@ class EmbeddedTest(test_utils.AdderTestMixin, parameterized.TestCase):
     def test_transitions_with_extras_twice(self):
         self.run_n_step(TRANSITIONS * 2, repeat_episode_times=2)
 
+    def test_one_number_stands_for_an_array_on_either_side(self):
+        def run(reward, expected):
+            steps = [(0, dm_env.transition(reward, 6, 0.5))]
+            adder = adders.NStepTransitionAdder(self.client, 1, 1.0)
+            signature = adder.item_spec(*test_utils.get_specs(steps[0]))
+            items = [types.Transition(5, 0, *expected, 6)]
+            self.run_test_adder(adder, FIRST, steps, items, signature, stack_sequence_fields=False)
+
+        run(np.full(2, 4.0), (4, np.full(2, 0.5)))
+        with pytest.raises(AssertionError, match=r"discount differs first at \[1\]"):
+            run(np.full(2, 4.0), (4, np.array([0.5, 1])))
+        with pytest.raises(AssertionError, match=r"reward has shape \(2,\); expected \(1,\)"):
+            run(np.full(2, 4.0), (np.full(1, 4), 0.5))
+
     def test_sequences_that_continue(self):
         end = adders.EndBehavior.CONTINUE
         adder = adders.SequenceAdder(self.client, 2, 2, end_of_episode_behavior=end)

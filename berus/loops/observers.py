@@ -9,7 +9,7 @@ import dm_env
 import numpy as np
 import tree
 
-from berus.layout import named_leaves
+from berus.layout import is_nest, named_leaves
 from berus.types import NestedArray
 from berus.wrappers.leaves import snapshot
 
@@ -111,9 +111,16 @@ class MeasurementObserver(_Collector):
         return dict(_by_element("measurement", values, percentiles=[25, 50, 75]))
 
 
+def _list_as_array(part: Any) -> Any:
+    """A list of numbers, or of arrays of one shape, is one array. Any other nest stays a nest."""
+    is_flat = isinstance(part, list) and not any(map(is_nest, part))
+    return np.array(part) if is_flat and len(set(map(np.shape, part))) == 1 else part
+
+
 def _by_element(
     name: str, values: Sequence[NestedArray], percentiles: Sequence[int]
 ) -> Iterator[tuple[str, float]]:
+    values = [tree.traverse(_list_as_array, value, top_down=False) for value in values]
     stacked = tree.map_structure(lambda *leaves: np.array(leaves, float), *values)
     for path, history in named_leaves(stacked, name):
         statistics = {"min": history.min(0), "max": history.max(0), "mean": history.mean(0)}

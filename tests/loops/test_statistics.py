@@ -64,3 +64,14 @@ def test_statistics_are_named_by_field_and_element():
     assert metrics == {f"action[0]_{name}": value for name, value in expected.items()}
     metrics = watch(loops.MeasurementObserver(), [{"x": np.array([0, x])} for x in range(5)])
     assert (len(metrics), metrics["measurement['x'][1]_p75"]) == (12, 3)
+
+
+def test_a_list_is_one_array_unless_its_entries_differ_in_shape():
+    def maxima(observation):
+        metrics = watch(loops.MeasurementObserver(), [observation])
+        return {name[11:-4]: value for name, value in metrics.items() if name.endswith("_max")}
+
+    assert maxima([1.0, -2]) == {"[0]": 1, "[1]": -2}
+    assert maxima({"x": [[1], np.array([2])]}) == {"['x'][0, 0]": 1, "['x'][1, 0]": 2}
+    assert maxima([1, [2], {"x": 3}]) == {"[0][]": 1, "[1][0]": 2, "[2]['x'][]": 3}
+    assert maxima([1, np.array([2])]) == {"[0][]": 1, "[1][0]": 2}

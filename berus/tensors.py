@@ -51,16 +51,15 @@ def as_array(value: Any) -> Any:
 
     NumPy has no bfloat16 or float8 of its own, so those become float32.
     """
-    if type(value) is np.ndarray:
-        array = value
-    elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        is_narrow = value.is_floating_point() and value.itemsize < 4
-        array = (value.float() if is_narrow and value.dtype != torch.half else value).numpy(
-            force=True
-        )
-    else:
-        array = np.asarray(value)
+    if is_torch(value):
+        is_foreign = str(value.dtype).startswith(("torch.bfloat", "torch.float8", "torch.float4"))
+        return (value.float() if is_foreign else value).numpy(force=True)
+    array = np.asarray(value)
     return array.astype(np.float32) if is_ml_dtype(array.dtype) else array
+
+
+def is_torch(value: Any) -> bool:
+    return hasattr(value, "detach") and hasattr(value, "__array__")
 
 
 def is_ml_dtype(dtype: Any) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from berus.tensors import as_array, is_torch
+
 
 def to_numpy(values: Any) -> Any:
     """The same nest with a NumPy copy of each TensorFlow, PyTorch or JAX value.
@@ -18,7 +20,7 @@ def to_numpy(values: Any) -> Any:
 
 def copied(values: Any) -> Any:
     """A copy that later changes do not reach. Tensors stay on their device, so it does not wait."""
-    return _map(lambda x: x.detach().clone() if _is_torch(x) else copy.deepcopy(x), values)
+    return _map(lambda x: x.detach().clone() if is_torch(x) else copy.deepcopy(x), values)
 
 
 def _map(function: Callable[[Any], Any], value: Any) -> Any:
@@ -33,21 +35,10 @@ def _map(function: Callable[[Any], Any], value: Any) -> Any:
     return parts if isinstance(value, list) else tuple(parts)
 
 
-def _is_torch(value: Any) -> bool:
-    return hasattr(value, "detach") and hasattr(value, "__array__")
-
-
 def _as_numpy(value: Any) -> Any:
     is_tensor = hasattr(value, "__array__") and any(
         hasattr(value, name) for name in ("numpy", "__dlpack__")
     )
     if not is_tensor or isinstance(value, np.ndarray | np.generic):
         return value
-    if _is_torch(value):
-        value = (value.float() if _is_foreign_float(value.dtype) else value).numpy(force=True)
-    array = np.asarray(value)
-    return array.astype(np.float32 if _is_foreign_float(array.dtype) else array.dtype)[()]
-
-
-def _is_foreign_float(dtype: Any) -> bool:
-    return str(dtype).removeprefix("torch.").startswith(("bfloat", "float8", "float6_", "float4"))
+    return as_array(value).copy()[()]

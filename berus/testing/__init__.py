@@ -1,4 +1,4 @@
-"""What users need to test their own adders and actors: no server, TensorFlow or pytest."""
+"""What users need to test their own adders, actors and agents: no server, TensorFlow or pytest."""
 
 from typing import TYPE_CHECKING
 
@@ -7,6 +7,7 @@ from berus.lazy import lazy_exports
 if TYPE_CHECKING:
     from berus.testing.actor_contract import check_actor
     from berus.testing.adder_contract import check_adder
+    from berus.testing.agent_contract import check_agent
     from berus.testing.comparison import assert_items_equal
     from berus.testing.episodes import (
         get_specs,
@@ -48,6 +49,7 @@ __all__ = [
     "assert_items_equal",
     "check_actor",
     "check_adder",
+    "check_agent",
     "collect_items",
     "drain",
     "fake_atari_wrapped",
@@ -67,6 +69,7 @@ __all__ = [
 _MODULES = {
     "actor_contract": ["check_actor"],
     "adder_contract": ["check_adder"],
+    "agent_contract": ["check_agent"],
     "comparison": ["assert_items_equal"],
     "episodes": [
         "get_specs",

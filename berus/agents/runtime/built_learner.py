@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from berus.finite import diverged
 from berus.layout import unpacker
 from berus.replay import Batch, BatchIterator, SampleInfo
 from berus.tensors import as_array, framework_of, to_device
+
+_Group = tuple[Batches, list[Batch]]
+"""Some batches as they were sampled, and on the device."""
 
 
 class Feed(BatchIterator):
@@ -35,17 +39,13 @@ class Feed(BatchIterator):
         if batch is None:
             raise UsageError(
                 "A learner takes next(batches) once in each step(), and nowhere else. For more "
-                "updates, raise updates_per_step; for more items, use batches.replay.sample."
+                "updates, raise updates_per_step; for more items, batch_size."
             )
         return batch
 
 
 class BuiltLearner:
-    """The batches of `fused_updates` steps are sampled and sent to the device together.
-
-    Attributes:
-        may_prefetch: Whether to sample the next ones before the device has finished with these.
-    """
+    """The batches of `fused_updates` steps are sampled and sent to the device together."""
 
     def __init__(
         self,
@@ -58,26 +58,36 @@ class BuiltLearner:
         self._learner, self._feed, self._context = learner, feed, context
         self._after_first_call: Callable[[], object] | None = after_first_call
         self._name = f"{type(learner).__name__}.step"
-        self._ahead: tuple[Batches, list[Batch]] | None = None
+        self._prefetch: Callable[[Buffer], Future[_Group | None]] | None = None
+        self._next_group: Future[_Group | None] | None = None
         self._waited = self._worked = 0.0
-        self.may_prefetch: Callable[[], bool] = lambda: False
         self.updates_done = 0
 
-    @property
+    def prefetch_if(self, can_sample: Callable[[], bool]) -> None:
+        """Has a thread fetch the next batches during the steps. No seed then fixes them."""
+
+        def fetch(buffer: Buffer) -> _Group | None:
+            return self._fetch(buffer) if can_sample() else None
+
+        thread = ThreadPoolExecutor(1)
+        self._prefetch = lambda buffer: thread.submit(fetch, buffer)
+
     def has_prefetched(self) -> bool:
-        return self._ahead is not None
+        """It waits for a fetch that is under way."""
+        began = time.perf_counter()
+        has_group = self._next_group is not None and self._next_group.result() is not None
+        self._waited += (seconds := time.perf_counter() - began)
+        self._worked += seconds
+        return has_group
 
     def learn_from(self, buffer: Buffer) -> Progress:
         began = time.perf_counter()
         self._feed.replay = buffer.replay
-        (sampled, batches), self._ahead = self._ahead or self._fetch(buffer), None
+        sampled, batches = (self._next_group and self._next_group.result()) or self._fetch(buffer)
         self._waited += time.perf_counter() - began
+        self._next_group = self._prefetch(buffer) if self._prefetch else None
         with self._context():
             losses = list(map(self._step, batches))
-        stepped = time.perf_counter()
-        if self.may_prefetch():
-            self._ahead = self._fetch(buffer)
-            self._waited += time.perf_counter() - stepped
         metrics = self._means([loss for loss in losses if loss is not None])
         if isinstance(buffer, ReplayBuffer) and buffer.is_prioritized:
             buffer.reprioritize(sampled, self._priorities(losses, sampled.weights.shape[1:]))
@@ -91,9 +101,9 @@ class BuiltLearner:
         return {"updates": self.updates_done}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.updates_done, self._ahead = state["updates"], None
+        self.updates_done = state["updates"]
 
-    def _fetch(self, buffer: Buffer) -> tuple[Batches, list[Batch]]:
+    def _fetch(self, buffer: Buffer) -> _Group:
         sampled, device = buffer.sample(), self._feed.device
         leaves, weights, info = sampled
         count = len(leaves[0])

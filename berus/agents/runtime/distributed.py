@@ -114,14 +114,14 @@ class LearnerWorker(_Worker):
                 "cannot have --actors. Use --envs N with --subprocess."
             )
         if isinstance(self._learner, BuiltLearner):
-            self._learner.may_prefetch = self._has_batches
+            self._learner.prefetch_if(self._has_batches)
         self._publish()
 
     def learn(self) -> bool:
         """Makes one compiled call's updates if the table allows it, and returns whether it did."""
         assert self._learner is not None
         assert self._buffer is not None
-        has_prefetched = isinstance(self._learner, BuiltLearner) and self._learner.has_prefetched
+        has_prefetched = isinstance(self._learner, BuiltLearner) and self._learner.has_prefetched()
         if not has_prefetched and not self._has_batches():
             return False
         self._after_update(self._learner.learn_from(self._buffer))

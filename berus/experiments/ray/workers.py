@@ -1,6 +1,7 @@
 """The learner, the actors and the evaluator of a distributed run. Each class is a Ray actor."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from berus.loops import VectorLoop
 from berus.machine import share_gpu, silence_tensorflow, single_thread_environment
 from berus.payload import Payload
 from berus.replay import Table
+from berus.replay.backends import REMOTE_TIMEOUT
 from berus.wrappers.state import restore_wrappers, save_wrappers
 
 if TYPE_CHECKING:
@@ -84,7 +86,8 @@ class Learner(_Process):
         def start(tables: Sequence[Table]) -> Any:
             nonlocal address
             address = start_server(server, tables, remote, seed=self._config.seed_for("table"))
-            return address.connect
+            # It samples only what is there, but a builder's learner may ask for more.
+            return functools.partial(address.connect, timeout=REMOTE_TIMEOUT)
 
         seed = self._config.seed_for("agent")
         self._worker = LearnerWorker(self._agent_spec(num_actors), seed, start)

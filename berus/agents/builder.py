@@ -55,7 +55,7 @@ class AgentBuilder(AgentDefinition):
     Config: ClassVar[type] = ReplayConfig
     uses_tensorflow = False
     supports_teams = False
-    qualified_name: ClassVar[str]
+    qualified_name: ClassVar[str] = f"{__name__}:AgentBuilder"
     """The text "module:Class", by which a policy file names the builder."""
 
     def __init_subclass__(cls) -> None:

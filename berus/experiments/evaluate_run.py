@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from berus.adders import EpisodeRecorder
+from berus.agents import AgentBuilder
 from berus.agents.runtime.saved_policy import (
     actor_from,
     find_policy,
@@ -169,6 +170,8 @@ def load_actor(
                     return play_saved()
                 raise
             kind = source.definition()  # Loading the agent's code defines the policy's class.
+            if kind is not None and issubclass(kind, AgentBuilder):
+                return play_saved(kind)
             return play_saved(prefer_module=kind.__module__ if kind else None)
         source, global_seed = source_of(member, name), None if is_training else seed
         make = functools.partial(source.build, own, config, seed, global_seed)

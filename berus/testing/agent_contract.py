@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from berus.environments import VectorEnvironment
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource, closing, is_saveable
+from berus.experiments.environment_facts import EnvironmentFacts
 from berus.experiments.evaluate_run import load_actor
 from berus.loggers import NoOpLogger
 from berus.loops import EnvironmentLoop, EnvLoopObserver, VectorLoop
@@ -54,7 +55,7 @@ def check_agent(
         steps: How long to train before a checkpoint, and after it. For an agent with a learner,
             they count from its first update.
         skip: The names of rules that the agent is not meant to keep. One whose best policy is
-            random skips `greedy`.
+            random skips `greedy`, and one that draws no random numbers skips `seeded`.
     """
     __tracebackhide__ = True
     with ScratchFolder() as folder:
@@ -86,10 +87,10 @@ class _Actions(list[Any], EnvLoopObserver):
 class _SameEpisodes(EnvironmentWrapper):
     """They do not depend on the actor's seed, even if both draw from the global generators."""
 
-    def __init__(self, make: Callable[[int], dm_env.Environment]) -> None:
-        self._generators = OwnGlobals(2)
+    def __init__(self, source: EnvironmentSource, seed: int) -> None:
+        self._generators = OwnGlobals(seed)
         with self._generators:
-            super().__init__(make(2))
+            super().__init__(StepLimitWrapper(source(seed), _EPISODE_LIMIT))
 
     def reset(self) -> dm_env.TimeStep:
         with self._generators:
@@ -110,9 +111,9 @@ class _Contract:
         folder: Path,
     ) -> None:
         kind = source.definition()
-        self._environment = dataclasses.replace(
-            environment, action_mask=kind is not None and kind.obeys_masks
-        )
+        has_mask = EnvironmentFacts.of(environment, None, False).has_separate_mask
+        takes_mask = has_mask and kind is not None and kind.obeys_masks
+        self._environment = dataclasses.replace(environment, action_mask=takes_mask)
         self._source, self._options, self._steps, self._folder = source, dict(config), steps, folder
         if kind is not None and hasattr(kind.Config, "learn_at_episode_end"):
             self._options["learn_at_episode_end"] = True  # No checkpoint holds half a rollout.
@@ -130,7 +131,7 @@ class _Contract:
     def seeded(self) -> None:
         """Another seed gives other actions in the same environment."""
         with self._agent(1) as agent:
-            if self._train(agent, 0).actions == self._baseline[0].actions:
+            if self._train(agent, 0, seed=1).actions == self._baseline[0].actions:
                 raise AssertionError("The seeds 0 and 1 gave the same actions.")
 
     def resumes(self) -> None:
@@ -188,18 +189,16 @@ class _Contract:
                 raise AssertionError(f"{self._source.name} has no save() and restore(state).")
             yield agent
 
-    def _limited(self, seed: int) -> dm_env.Environment:
-        return StepLimitWrapper(self._environment(seed), _EPISODE_LIMIT)
-
-    def _train(self, agent: Any, seed: int, folder: str = "latest") -> _Stage:
-        """Whole episodes, in an environment with that seed."""
+    def _train(self, agent: Any, stage: int, folder: str = "latest", seed: int = 0) -> _Stage:
+        """Whole episodes, which `stage` picks. `seed` is for the global generators."""
         actions, left = _Actions(), self._steps
         has_learner = isinstance(agent, DefinedAgent) and agent.definition.experience() is not None
-        with globals_seeded(seed), VectorEnvironment(self._limited, 1, seed=seed) as environments:
+        make = functools.partial(_SameEpisodes, self._environment)
+        with globals_seeded(seed), VectorEnvironment(make, 1, seed=stage) as environments:
             loop = VectorLoop(environments, agent, logger=NoOpLogger(), observers=lambda: [actions])
             while left > 0:
                 taken = loop.run(num_episodes=1)
-                left -= taken if seed or agent.metrics or not has_learner else 0
+                left -= taken if stage or agent.metrics or not has_learner else 0
                 if left == self._steps and len(actions) > _MOST_STEPS_BEFORE_LEARNING:
                     raise UsageError(
                         f"{self._source.name} has made no update in {len(actions):,} steps. Pass a "
@@ -213,7 +212,7 @@ class _Contract:
 
     def _play(self, actor: Actor) -> list[Any]:
         actions = _Actions()
-        with contextlib.closing(_SameEpisodes(self._limited)) as environment:
+        with contextlib.closing(_SameEpisodes(self._environment, 2)) as environment:
             loop = EnvironmentLoop(
                 environment, actor, None, NoOpLogger(), False, observers=[actions]
             )

@@ -390,7 +390,8 @@ def test_a_set_that_cannot_be_stored_keeps_its_scores_until_training_goes_on():
     first = train(steps=4, eval_sets={"hard": lambda seed: Faulty(seed, reward=5)})
     assert train(steps=4) == first
     with pytest.warns(UserWarning, match="evaluated on 'hard', which was not stored"):
-        assert train(steps=8)["best"] == {"set": "held_out", "steps": 8, "mean_return": 2}
+        best = train(steps=8)["best"]
+    assert best == {"set": "held_out", "steps": 8, "mean_return": 2, "exploring": True}
 
 
 def test_a_nan_names_its_step_behind_a_normaliser_too():

@@ -212,3 +212,23 @@ def test_a_file_of_format_version_1_opens_whole():
     assert data.observation["position"].tolist() == [[10, 11, 0], [20, 21, 22]]
     assert mask.tolist() == [[True, True, False], [True, True, True]]
     assert replay.sample(1, "episodes").data.action.tolist() == [[31, 0]]  # It was pending.
+
+
+def test_a_replay_restores_in_place_and_its_adders_and_datasets_go_on(backend, feeder, path):
+    with make_replay(Table.queue(), backend) as replay:
+        feed = feeder(replay)(range(4))
+        batches, address = iter(replay.dataset(2)), getattr(replay, "server_address", None)
+        replay.save(path)
+        assert next(batches).data.action.numpy().tolist() == [0, 1]
+        feed([4])
+        replay.restore(path)
+        feed([5, 6])
+        actions = [next(batches).data.action.numpy().tolist() for _ in range(3)]
+        assert actions == [[0, 1], [2, 3], [5, 6]]
+        assert getattr(replay, "server_address", None) == address
+
+        path.write_bytes(b"damaged")
+        feed([7])
+        with pytest.raises(ValueError, match="damaged"):
+            replay.restore(path)
+        assert replay.sample(1).data.action.tolist() == [7]

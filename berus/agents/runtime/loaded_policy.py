@@ -73,21 +73,23 @@ def load_policy(
         )
     normalize = checked("normalize", normalize, bool | None)
     normalizers = SavedNormalizers(run.get("wrappers", ()), run.get("normalizers"), normalize)
-    module = _load_builder(file) if saved["kind"] == "builder" and not policy_class else None
-    actor = actor_from(saved, seed, policy_class, prefer_module=module, options=config)
+    if saved["kind"] == "builder":
+        policy_class = policy_class or _builder_of_run(file.parent, saved["class"])
+    actor = actor_from(saved, seed, policy_class, options=config)
     return LoadedPolicy(actor, _paths(saved), run.get("action_mask", False), normalizers)
 
 
-def _load_builder(policy: Path) -> str | None:
-    """Runs the file that the run's agent came from, or else its copy. Returns the module's name."""
-    record = RunRecord.read(policy.parent)
+def _builder_of_run(folder: Path, name: str) -> PolicyClass | None:
+    """From the file that the run's agent came from, or else from its copy, if that is `name`."""
+    record = RunRecord.read(folder)
     if record is None or not record.has_agent_copy:
         return None
     try:
         code: UserCode | None = locate(record.agent)
     except UsageError:
-        code = record.copied_code(policy.parent, record.agent)
-    return None if code is None else str(code.load().__module__)
+        code = record.copied_code(folder, record.agent)
+    kind: Any = code and code.load()
+    return kind if getattr(kind, "qualified_name", None) == name else None
 
 
 class LoadedPolicy(PolicyActor):

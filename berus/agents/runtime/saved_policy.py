@@ -1,6 +1,7 @@
 """A trained policy on its own: no learner, no replay, and none of its networks' code."""
 
 import copy
+import gc
 import importlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -177,5 +178,11 @@ def _import_class(name: str, prefer_module: str | None) -> PolicyClass:
 
 def _defined_classes(name: str) -> dict[str, PolicyClass]:
     """The latest of each module, since running a notebook's cell again leaves earlier ones."""
-    kinds: list[Any] = [*defined_subclasses(Policy), *defined_subclasses(AgentBuilder)]
-    return {kind.__module__: kind for kind in kinds if kind.qualified_name == name}
+
+    def named() -> list[Any]:
+        kinds: list[Any] = [*defined_subclasses(Policy), *defined_subclasses(AgentBuilder)]
+        return [kind for kind in kinds if kind.qualified_name == name]
+
+    if len(named()) > 1:
+        gc.collect()  # Unpickling a notebook's class leaves an empty one of that name behind.
+    return {kind.__module__: kind for kind in named()}

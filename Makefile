@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= .venv-peers
+FRAMEWORKS ?= .venv-frameworks
 
-.PHONY: demo test test-all docs lint bench install lock
+.PHONY: demo test test-all test-frameworks docs lint bench install lock
 
 demo: install
 	$(BIN)/berus bsuite dqn catch/0 catch_noise/0 catch_scale/0 --out runs/dqn
@@ -13,6 +14,10 @@ test: install
 
 test-all: install
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+test-frameworks: $(FRAMEWORKS)/.installed
+	$(FRAMEWORKS)/bin/python tests/own_agents/check_installation.py
+	$(FRAMEWORKS)/bin/pytest -n 2 --dist loadgroup tests/own_agents $(ARGS)
 
 docs: install
 	$(BIN)/mkdocs build --strict
@@ -38,6 +43,12 @@ $(VENV)/.installed: pyproject.toml requirements.lock
 $(PEERS)/.installed: benchmarks/peers.txt pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $< --editable .
+	touch $@
+
+$(FRAMEWORKS)/.installed: requirements-no-tensorflow.txt tests/own_agents/requirements.txt
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/python -m pip install --quiet $(addprefix --requirement ,$^)
+	$(FRAMEWORKS)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
 # Needs uv. Add ARGS=--upgrade to move to newer versions.

@@ -22,6 +22,7 @@ nav:
       - multi-agent.md
   - Agents:
       - agents.md
+      - own-agent.md
       - generalist.md
       - agents-value.md
       - agents-recurrent.md

@@ -1,6 +1,7 @@
 """The DQN in PyTorch and the SAC in JAX."""
 
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -86,3 +87,15 @@ def test_a_new_run_starts_from_its_weights_with_a_new_optimiser(example, train, 
     before, after = (berus.evaluate(tmp_path / run)["returns"] for run in ("run", "next"))
     assert after == pytest.approx(before)
     assert sum(after) > 7
+
+
+@pytest.mark.long
+def test_the_actor_critic_of_the_docs_keeps_the_rules_and_learns(train, tmp_path):
+    pytest.importorskip("torch")
+    page = (EXAMPLES.parent / "docs/own-agent.md").read_text("utf-8")
+    [code] = [x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "class A2C(" in x]
+    (tmp_path / "a2c.py").write_text(code)
+    check_agent(f"{tmp_path}/a2c.py:A2C", "gym:CartPole-v1")
+    options = {"steps": 20_000, "eval_every": 20_000, "eval_episodes": 100, "envs": 8}
+    result = train(f"{tmp_path}/a2c.py:A2C", "probe:value?states=6", **options)
+    assert result["best"]["mean_return"] == 1

@@ -279,6 +279,8 @@ def test_flax_states_get_their_functions_from_the_new_object(through_a_file):
     assert (back.tx, back.step, type(back.params)) == (new.tx, 1, flax.core.FrozenDict)
     assert repr(step(back).params) == repr(step(step(old)).params)
 
+    assert repr(through_a_file([old.params], fresh=list)) == repr([old.params])
+
     old, new = (nnx.Linear(3, 2, rngs=nnx.Rngs(seed)) for seed in (0, 1))
     nnx.update(new, through_a_file(nnx.state(old), lambda: nnx.state(new)))
     assert new(x).tolist() == old(x).tolist()
@@ -301,3 +303,13 @@ def test_fine_tuning_keeps_the_weights_and_starts_the_rest_anew():
     assert rng.random() == np.random.default_rng(1).random()
     with pytest.raises(berus.UsageError, match=r"shape \(2, 1\) there, and \(3, 1\) here"):
         for_fine_tuning(saved, state(1, 0.2, 3)[1], "state")
+
+
+def test_what_a_new_object_would_lack_is_refused_as_soon_as_it_is_saved():
+    state = []
+    codec = StateCodec("state", lambda: state)
+    assert codec.encode(state) == []
+    for late, message in (print, "was not in the state at first"), (Picky(1, 2), "made again"):
+        state[:] = [late]
+        with pytest.raises(berus.UsageError, match=message):
+            codec.encode(state)

@@ -145,7 +145,7 @@ class BuiltModel(Model):
     def _check_state(self) -> None:
         """An optimiser makes its state in its first step. A fault there need not wait for long."""
         if "_state_codec" in vars(self) and self._state_codec.has_encoded:
-            self._state_codec.check(self._learner.save())
+            self._state_codec.encode(self._learner.save())
 
     def _learner_part(self, state: Mapping[str, Any]) -> Any:
         if not state.keys() >= {"learner", "tables", "generators"}:

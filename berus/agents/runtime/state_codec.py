@@ -39,27 +39,28 @@ class StateCodec:
     """
 
     def __init__(self, name: str, template: Callable[[], Any]) -> None:
-        """`name` is what errors call a state. `template` is called once, when it is needed."""
+        """`name` is what errors call a state. `template` is called once, when first needed."""
         self._name, self._make_template = name, template
         self._classes: dict[str, type] = {_class_name(kind): kind for kind in _STANDARD}
         self.replays: list[Replay] = []
-        self.has_encoded = False
+        self._checked: set[type] | None = None
+        """The classes that have been seen to come back."""
 
     def encode(self, state: Any) -> Any:
         """A copy as plain data. Raises UsageError if `decode` would not give it back."""
-        if not self.has_encoded:
-            self.check(state)
-        encoder = _Encoder(self._name, lambda: self._template)
+        encoder = _Encoder(self._name, self._template)
         data = encoder.encode(state, "", 0)
-        self.replays, self.has_encoded = encoder.replays, True
+        if self._checked is None or not self._checked.issuperset(encoder.classes):
+            again = _Encoder(self._name, self._template).encode(self.decode(data), "", 0)
+            for where in differences(data, again, self._name):
+                raise UsageError(f"Cannot save {where}: it would come back as something else.")
+            self._checked = {*(self._checked or ()), *encoder.classes}
+        self.replays = encoder.replays
         return data
 
-    def check(self, state: Any) -> None:
-        """Raises UsageError unless the state survives the way there and back."""
-        encoder = _Encoder(self._name, lambda: self._template)
-        data = encoder.encode(state, "", 0)
-        for where in differences(data, encoder.encode(self.decode(data), "", 0), self._name):
-            raise UsageError(f"Cannot save {where}: it would come back as something else.")
+    @property
+    def has_encoded(self) -> bool:
+        return self._checked is not None
 
     def decode(self, data: Any) -> Any:
         """A new state, which shares no memory with `data`."""
@@ -156,7 +157,7 @@ class StateCodec:
 class _Encoder:
     """Without a `template`, it takes note of what makes its state one."""
 
-    def __init__(self, name: str, template: "Callable[[], _Encoder] | None") -> None:
+    def __init__(self, name: str, template: "_Encoder | None") -> None:
         self._name, self._template = name, template
         self.objects: dict[str, Any] = {}
         self.classes: dict[type, str] = {}
@@ -180,7 +181,7 @@ class _Encoder:
         node = encode_leaf(value) or self._pytree(value, path, depth + 1)
         if node is not None:
             return node
-        if _is_record(kind) or _is_collection(kind) or isinstance(value, Mapping):
+        if _is_record(kind) or _is_collection(kind):
             return self._object(value, path, depth + 1)
         if isinstance(value, Replay):
             return self._replay(value, path)
@@ -238,7 +239,7 @@ class _Encoder:
         children = {jax.tree_util.keystr(keys): child for keys, child in pairs}
         ours = structure, list(children)
         node = self._same(ours, path, lambda other: type(other) is tuple and other == ours)
-        if node is None and not _is_record(type(value)):
+        if node is None and not (_is_record(type(value)) or _is_collection(type(value))):
             problem = f"the static part of this {type(value).__name__} was not there at first"
             raise self._refusal(path, problem, "Return its leaves")
         if node is None:
@@ -260,7 +261,7 @@ class _Encoder:
         if self._template is None:
             self.objects[path] = value
             return {TAG: "template", "path": path}
-        objects = self._template().objects
+        objects = self._template.objects
         if path not in objects or not matches(objects[path]):
             path = next((at for at, other in objects.items() if matches(other)), "none")
         return {TAG: "template", "path": path} if path in objects else None
@@ -285,7 +286,7 @@ def _is_record(kind: type) -> bool:
 
 
 def _is_collection(kind: type) -> bool:
-    return issubclass(kind, _STANDARD)
+    return issubclass(kind, (*_STANDARD, Mapping))
 
 
 def _is_set(value: Any) -> bool:

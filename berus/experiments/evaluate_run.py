@@ -22,7 +22,7 @@ from berus.core import Actor
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import AgentLike, AgentSource, PolicyMapping, closing, member_seed
+from berus.experiments.agents import AgentLike, AgentSource, closing
 from berus.experiments.environment_facts import action_bounds, check_fit
 from berus.experiments.evaluation import (
     DEFAULT_EPISODE_LIMIT,
@@ -32,6 +32,7 @@ from berus.experiments.evaluation import (
     total_of,
 )
 from berus.experiments.factories import actor_to_evaluate
+from berus.experiments.teams import PolicyMapping, member_seed
 from berus.files import PathLike
 from berus.loops import Team
 from berus.machine import share_gpu, silence_tensorflow

@@ -13,9 +13,10 @@ from berus.environments import VectorEnvironment
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentSource
 from berus.errors import Mismatch
-from berus.experiments.agents import AgentSource, PolicyMapping, TeamAgent, Trainable, closing
+from berus.experiments.agents import AgentSource, Trainable, closing
 from berus.experiments.evaluation import EvaluationPlan, Scores
 from berus.experiments.factories import FactoryAgent, no_saved_state
+from berus.experiments.teams import PolicyMapping, TeamAgent
 from berus.finite import NotFinite
 from berus.loggers import Counter, Logger
 from berus.loops import EnvLoopObserver, VectorLoop

@@ -11,12 +11,12 @@ from typing import Any
 from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
 from berus.agents.runtime.saved_policy import LAST_POLICY, read_policy, write_policy
 from berus.errors import UsageError
-from berus.experiments.agents import is_saveable
 from berus.experiments.evaluation_history import EvaluationHistory
 from berus.experiments.logs import TrainingLogs
 from berus.experiments.progress import TrainingProgress
 from berus.experiments.run_folder import CHECKPOINT
 from berus.experiments.runner import Runner, ShouldStop
+from berus.experiments.teams import is_saveable
 from berus.finite import NotFinite
 from berus.loggers import Counter
 from berus.signals import DeferredSignals

@@ -15,14 +15,7 @@ from berus.agents.runtime.saved_policy import BEST_POLICY, read_policy
 from berus.core import Actor
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import (
-    AgentLike,
-    AgentSource,
-    PolicyMapping,
-    closing,
-    explores_in_evaluation,
-    is_saveable,
-)
+from berus.experiments.agents import AgentLike, AgentSource, closing
 from berus.experiments.environment_facts import EnvironmentFacts, check_fit, describe_spec
 from berus.experiments.evaluate_run import load_actor
 from berus.experiments.evaluation import EvaluationPlan
@@ -33,6 +26,7 @@ from berus.experiments.ray.session import PRIVATE, check_ray
 from berus.experiments.resuming import Code, Plan, plan_run
 from berus.experiments.run_folder import CHECKPOINT, stored_record
 from berus.experiments.runner import ExperimentConfig, Runner, local_runner
+from berus.experiments.teams import PolicyMapping, explores_in_evaluation, is_saveable
 from berus.experiments.training_loop import TrainingLoop
 from berus.loops import EnvLoopObserver
 from berus.masks import LEGAL_ACTIONS

@@ -19,9 +19,10 @@ from berus.core import Actor
 from berus.environments import VectorEnvironment
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
-from berus.experiments.agents import AgentLike, AgentSource, closing, is_saveable
+from berus.experiments.agents import AgentLike, AgentSource, closing
 from berus.experiments.environment_facts import EnvironmentFacts
 from berus.experiments.evaluate_run import load_actor
+from berus.experiments.teams import is_saveable
 from berus.loggers import NoOpLogger
 from berus.loops import EnvironmentLoop, EnvLoopObserver, VectorLoop
 from berus.scratch import ScratchFolder

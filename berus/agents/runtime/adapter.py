@@ -173,6 +173,21 @@ class Adapter:
         return leaves, np.concatenate(lows, dtype=np.int64), unpacker(spec)
 
 
+def single_precision(spec: EnvironmentSpec, scalar_rewards: bool) -> EnvironmentSpec:
+    def narrowed(leaf: Any) -> Any:
+        with np.errstate(over="ignore"):  # A bound beyond float32 becomes infinite.
+            return leaf.replace(dtype=np.float32) if leaf.dtype == np.float64 else leaf
+
+    def floats(leaf: Any) -> Any:
+        return Array(() if scalar_rewards else leaf.shape, np.float32, leaf.name)
+
+    return spec._replace(
+        observations=tree.map_structure(narrowed, spec.observations),
+        rewards=tree.map_structure(floats, spec.rewards),
+        discounts=tree.map_structure(floats, spec.discounts),
+    )
+
+
 def with_scalars(timestep: dm_env.TimeStep) -> dm_env.TimeStep:
     """A reward or a discount of shape (1,) becomes its one number."""
     reward, discount = (x[0] if np.shape(x) == (1,) else x for x in timestep[1:3])

@@ -11,13 +11,12 @@ from typing import Any
 
 import dm_env
 import numpy as np
-import tree
 
 from berus.agents.builder import AgentBuilder
 from berus.agents.definition import AgentDefinition
 from berus.agents.experience import Experience
 from berus.agents.policy import PolicyContext
-from berus.agents.runtime.adapter import Adapter, with_scalars
+from berus.agents.runtime.adapter import Adapter, single_precision, with_scalars
 from berus.agents.runtime.buffers import Buffer, make_buffer
 from berus.agents.runtime.built_model import BuiltModel
 from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
@@ -34,7 +33,7 @@ from berus.machine import silence_tensorflow
 from berus.readings import readings_of, with_readings
 from berus.replay import Replay, Table, check_backend, make_replay
 from berus.replay.checkpointing import LiveReplay, OwnTables, replay_as_bytes, replay_file
-from berus.specs import Array, EnvironmentSpec
+from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
 
 _MADE_FOR_EVALUATION = contextvars.ContextVar[list["DefinedAgent"]]("made_for_evaluation")
@@ -138,7 +137,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         self._converts = self._adapter.converts
         self._adapts = self._converts or bool(self._adapter.ranges)
         self._has_scalars = not kind.nested_rewards
-        inner_spec = _single_precision(self._adapter.inner_spec(spec), self._has_scalars)
+        inner_spec = single_precision(self._adapter.inner_spec(spec), self._has_scalars)
         with _within_memory():
             self._model = _model_of(kind, inner_spec, config, weights_seed)
             self.definition = self._model.definition
@@ -385,18 +384,3 @@ def _within_memory() -> Iterator[None]:
         raise UsageError(
             f"The agent does not fit in memory{cause}. Lower the options that set its sizes."
         ) from None
-
-
-def _single_precision(spec: EnvironmentSpec, scalar_rewards: bool) -> EnvironmentSpec:
-    def narrowed(leaf: Any) -> Any:
-        with np.errstate(over="ignore"):  # A bound beyond float32 becomes infinite.
-            return leaf.replace(dtype=np.float32) if leaf.dtype == np.float64 else leaf
-
-    def floats(leaf: Any) -> Any:
-        return Array(() if scalar_rewards else leaf.shape, np.float32, leaf.name)
-
-    return spec._replace(
-        observations=tree.map_structure(narrowed, spec.observations),
-        rewards=tree.map_structure(floats, spec.rewards),
-        discounts=tree.map_structure(floats, spec.discounts),
-    )

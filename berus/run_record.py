@@ -7,6 +7,8 @@ import json
 import platform
 import re
 import sys
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -102,14 +104,24 @@ class RunRecord:
         content = {name: x for name, x in vars(self).items() if name not in ("kind", *others)}
         _format(self.kind).write(folder / RECORD_NAME, content)
 
-    def copied_code(self, folder: Path, name: str) -> FileCode | None:
-        """The agent `name` from the folder's copy of its file, if there is one."""
-        if name != self.agent or not self.has_agent_copy or not (folder / AGENT_COPY).is_file():
+    def builder_code(self, folder: Path, policy: Mapping[str, Any]) -> FileCode | None:
+        """The run's copy of its builder's file, as if it were where it was in training."""
+        if "agent_folder" not in policy or not (folder / AGENT_COPY).is_file():
             return None
-        path, _, member = name.rpartition(":")
-        return FileCode(
-            Path(path).expanduser().resolve(), member, (folder / AGENT_COPY).read_bytes()
-        )
+        path, _, member = self.agent.rpartition(":")
+        file = (folder.resolve() / policy["agent_folder"] / Path(path).name).resolve()
+        code = FileCode(file, member, (folder / AGENT_COPY).read_bytes())
+        try:
+            is_same = code.digest() == self.agent_digest
+        except UsageError as error:
+            raise UsageError(
+                f"{error}\nThat is the run's copy of the file. The modules that it imports are not "
+                f"copied: put them in {file.parent}, or on PYTHONPATH."
+            ) from None
+        if not is_same:
+            message = f"A module that {path} imports is not as it was when {folder} was trained."
+            warnings.warn(message, stacklevel=2)
+        return code
 
     @classmethod
     def read(cls, folder: Path) -> "RunRecord | None":

@@ -4,6 +4,8 @@ import abc
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import tree
+
 from berus.adders import Adder, ItemList, NStepTransitionAdder
 from berus.agents.definition import AgentDefinition
 from berus.agents.experience import Experience, ReplayConfig, Replayed
@@ -96,6 +98,16 @@ class AgentBuilder(AgentDefinition):
             raise UsageError(
                 f"{type(self).__name__}.make_replay_tables must return a list of berus.replay."
                 "Table, and the first needs a signature, such as its adder's item_spec."
+            )
+        if any(None in leaf.shape for leaf in tree.flatten(tables[0].signature)):
+            raise UsageError(
+                f"The items of table {tables[0].name!r} need fixed shapes. Give its signature a "
+                "sequence_length, and have the adder pad its items to that."
+            )
+        if self.config.priority_exponent and tables[0].sampler != "prioritized":
+            raise UsageError(
+                f"priority_exponent is {self.config.priority_exponent}, but table "
+                f"{tables[0].name!r} is not prioritised. Make it with self.config.table(signature)."
             )
         self.make_adder(probe := _AdderProbe())
         return Replayed(

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import gc
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -162,8 +161,6 @@ class AgentSource:
         if global_seed is not None and sys.modules.keys() & FRAMEWORKS != loaded:
             # The factory imported its framework, so this first actor was made before the seeding.
             close(actor)
-            del actor
-            gc.collect()  # Its tables must not pass for those of the second.
             seed_globals(global_seed)
             actor = factory.make(spec, options, seed)
         return actor

@@ -95,12 +95,12 @@ def evaluate(
         ours = member is None or member in saved["scored"]
         if ours and agent:
             return AgentSource.of(agent)
+        if ours and (code := run.builder_code(folder, saved)):
+            return AgentSource(run.agent, code, run.replay)
         name = _named("agent", name or run.agent, ours)
         try:
             return AgentSource.of(name)
         except UsageError as error:
-            if saved["kind"] == "builder" and (code := run.copied_code(folder, name)):
-                return AgentSource(name, code, run.replay)
             raise UsageError(
                 f"The run needs the code of {name}. A relative path there starts from the folder "
                 f"in which it was trained, so evaluate from that folder. {error}"

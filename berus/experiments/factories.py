@@ -8,7 +8,7 @@ from typing import Any, cast
 import dm_env
 
 from berus.agents.runtime.agent import made_for_evaluation
-from berus.agents.runtime.state_codec import StateCodec
+from berus.agents.runtime.own_state import OwnState
 from berus.core import Actor, Saveable
 from berus.errors import UsageError, unknown
 from berus.finite import check_timestep, first_fault, is_finite
@@ -94,16 +94,16 @@ class _BsuiteActor(Actor):
     """Drives an agent that has bsuite's interface."""
 
     def __init__(self, agent: Any) -> None:
-        self._agent = agent
+        self.agent = agent
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         self._timestep = timestep
 
     def select_action(self, observation: NestedArray) -> NestedArray:
-        return self._agent.select_action(self._timestep)
+        return self.agent.select_action(self._timestep)
 
     def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
-        self._agent.update(self._timestep, action, next_timestep)
+        self.agent.update(self._timestep, action, next_timestep)
         self._timestep = next_timestep
 
     def update(self, wait: bool = False) -> None:
@@ -112,7 +112,7 @@ class _BsuiteActor(Actor):
     def __getattr__(self, name: str) -> Any:
         if name not in ("close", "metrics", "restore", "save"):
             raise AttributeError(name)
-        return getattr(self._agent, name)
+        return getattr(self.agent, name)
 
 
 class FactoryAgent(VectorActor, Saveable[Any]):
@@ -138,7 +138,9 @@ class FactoryAgent(VectorActor, Saveable[Any]):
         `tables` has noted the replays that the factory made, and notes those that the actor makes.
         """
         self._name, self._actor, self._make_actor, self._steps = name, actor, make_actor, steps
-        self._tables, self._codec = tables, _codec_for(actor)
+        # A bsuite-style agent's own attributes may hold its replay.
+        owner = actor.agent if isinstance(actor, _BsuiteActor) else actor
+        self._tables, self._own_state = tables, OwnState(owner, tables)
         self._vector_actor = (
             actor if isinstance(actor, VectorActor) else SingleEnvironmentAdapter(actor)
         )
@@ -186,22 +188,18 @@ class FactoryAgent(VectorActor, Saveable[Any]):
     def restore(self, state: Mapping[str, Any]) -> None:
         if "actor" not in state or not self.is_saveable:
             raise no_saved_state(self._name)
-        if state.get("tables"):
-            self._encoded_state()  # It finds the replays that only the state leads to.
-            self._tables.restore(state["tables"])
-        with self._tables:
-            self._actor.restore(self._codec.decode(state["actor"]))
+        self._own_state.restore(state["actor"], state.get("tables", ()))
 
     def restore_weights(self, state: Mapping[str, Any]) -> None:
         """Restores all but the tables, since only the actor knows which part is weights."""
         self.restore({**state, "tables": ()})
 
     def export_policy(self) -> dict[str, Any] | None:
-        return {"kind": "actor", "state": self._encoded_state()} if self.is_saveable else None
+        return {"kind": "actor", "state": self._own_state.encoded()} if self.is_saveable else None
 
     def evaluation_actor(self, seed: int) -> Actor:
         """A second actor from the factory, in the state of the first if that can be saved."""
-        state = self._encoded_state() if self.is_saveable else None
+        state = self._own_state.encoded() if self.is_saveable else None
         return actor_to_evaluate(functools.partial(self._make_actor, seed), state)
 
     def close(self) -> None:
@@ -211,13 +209,7 @@ class FactoryAgent(VectorActor, Saveable[Any]):
         """The key tells this state from that of another kind of agent, whatever the actor saves."""
         if not self.is_saveable:
             return None
-        return {"actor": self._encoded_state(), "tables": self._tables.save(copy=copy)}
-
-    def _encoded_state(self) -> Any:
-        encoded = self._codec.encode(self._actor.save())
-        for replay in self._codec.replays:
-            self._tables.add(replay)
-        return encoded
+        return {"actor": self._own_state.encoded(), "tables": self._own_state.tables(copy=copy)}
 
 
 def actor_to_evaluate(make_actor: Callable[[], Any], state: Any = None) -> Actor:
@@ -226,15 +218,11 @@ def actor_to_evaluate(make_actor: Callable[[], Any], state: Any = None) -> Actor
         actor = make_actor()
         try:
             if state is not None:
-                actor.restore(_codec_for(actor).decode(state))
+                OwnState(actor, OwnTables()).restore(state)
         except BaseException:
             close(actor)
             raise
     return cast(Actor, actor)
-
-
-def _codec_for(actor: Any) -> StateCodec:
-    return StateCodec(f"{type(actor).__name__}.save()", lambda: actor.save())
 
 
 def close(actor: object) -> None:

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from berus.agents import AgentDefinition, DefinedAgent
+from berus.agents import AgentBuilder, AgentDefinition, DefinedAgent
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.agents.runtime.registry import BUILT_IN
 from berus.agents.runtime.saved_policy import BEST_POLICY, read_policy
@@ -34,6 +35,7 @@ from berus.readings import LEFT_OUT, checked_readings, obeys_action_mask, with_r
 from berus.replay import check_backend
 from berus.run_record import RunRecord
 from berus.specs import EnvironmentSpec, has_several_agents, make_environment_spec
+from berus.user_code import FileCode
 
 Sets = Mapping[str, Sequence[EnvironmentSource]]
 
@@ -151,7 +153,10 @@ class TrainingRequest:
             load = functools.partial(_load_actor, config)
             history = EvaluationHistory(self.folder, evaluation, load, display.note)
             title = f"{name} on {self.environment.name}"
-            trained_on = self.facts.for_policy_file(spec, record.action_mask)
+            trained_on = {
+                **self.facts.for_policy_file(spec, record.action_mask),
+                **self._code_place(),
+            }
             loop = TrainingLoop(self.folder, title, runner, history, display, trained_on)
             if checkpoint is not None:
                 loop.resume(checkpoint)
@@ -167,6 +172,16 @@ class TrainingRequest:
         if self.init_from is None:
             return None
         return Checkpoint.read(Path(self.init_from).expanduser() / CHECKPOINT)
+
+    def _code_place(self) -> dict[str, str]:
+        """Where a builder's file finds its modules, seen from the run, as both may move."""
+        code, kind = self.agent.code, self.agent.definition()
+        if not (isinstance(code, FileCode) and kind and issubclass(kind, AgentBuilder)):
+            return {}
+        try:
+            return {"agent_folder": os.path.relpath(code.path.parent, self.folder.resolve())}
+        except ValueError:  # On Windows, from one drive to another.
+            return {"agent_folder": str(code.path.parent)}
 
     def _environment_settings(self, stored: RunRecord | None) -> dict[str, Any]:
         """The settings that follow from the environment, where the user named none."""

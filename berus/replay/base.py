@@ -91,6 +91,8 @@ class Replay(Destination):
     TimeoutError that gives the table's counts.
     """
 
+    holds_tables = False
+    """Whether they are its own to save and restore, and not those of a server that it calls."""
     is_closed = False
     """Whether `close` has stopped its server."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import gc
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -36,6 +37,7 @@ class OwnTables:
 
     def __init__(self) -> None:
         self._replays: list[weakref.ReferenceType[Replay]] = []
+        self._returned: weakref.WeakSet[Replay] = weakref.WeakSet()
         self._unclaimed: list[Mapping[str, Any]] = []
         """Saved replays whose owner has not made them again yet."""
         self._tokens: list[Any] = []
@@ -47,9 +49,21 @@ class OwnTables:
         OWNER.reset(self._tokens.pop())
 
     def add(self, replay: Replay) -> None:
-        if replay not in (alive := self._alive()):
-            self._replays = list(map(weakref.ref, [*alive, replay]))
+        if all(reference() is not replay for reference in self._replays):
+            self._replays = [*(x for x in self._replays if x() is not None), weakref.ref(replay)]
             self._claim(replay)
+
+    def add_attributes_of(self, owner: object) -> None:
+        """Adds those that it holds but has not made, such as one of its module."""
+        for value in list(getattr(owner, "__dict__", {}).values()):
+            if isinstance(value, Replay) and value.holds_tables:
+                self.add(value)
+
+    def note_returned(self, replays: Sequence[Replay]) -> None:
+        """Adds those that the owner's state refers to."""
+        self._returned = weakref.WeakSet(replays)
+        for replay in replays:
+            self.add(replay)
 
     def save(self, *, copy: bool) -> list[dict[str, Any]]:
         """Without `copy`, the result is only for a checkpoint that is written at once."""
@@ -62,24 +76,41 @@ class OwnTables:
         return [
             {
                 "names": replay.table_names,
+                "returned": replay in self._returned,
                 "file": replay_as_bytes(replay) if copy else LiveReplay(replay.save_in_parts),
             }
             for replay in self._alive()
         ]
 
-    def restore(self, saved: Sequence[Mapping[str, Any]]) -> None:
-        """Each replay takes the first saved one with its tables' names, now or when it is made."""
-        self._unclaimed = list(saved)
-        for replay in self._alive():
-            self._claim(replay)
+    @contextlib.contextmanager
+    def restoring(self, saved: Sequence[Mapping[str, Any]]) -> Iterator[None]:
+        """Gives each replay the first saved one with its tables' names, now or once it is made.
+
+        The block restores the owner. The replays in its state have their items by then. The others
+        get them afterwards, since the owner may make those again, or fill them itself.
+        """
+        self._unclaimed = [entry for entry in saved if entry["returned"]]
+        self._claim_all(returned=True)
+        rest, self._unclaimed = self._unclaimed + [x for x in saved if not x["returned"]], []
+        with self:
+            yield
+        self._unclaimed = rest
+        self._claim_all(returned=False)
 
     def close(self) -> None:
         for replay in self._alive():
             replay.close()
 
     def _alive(self) -> list[Replay]:
+        if len(self._replays) > 1:
+            gc.collect()  # A replay that has been dropped refers to itself.
         replays = (reference() for reference in self._replays)
         return [replay for replay in replays if replay is not None and not replay.is_closed]
+
+    def _claim_all(self, returned: bool) -> None:
+        for replay in self._alive():
+            if (replay in self._returned) == returned:
+                self._claim(replay)
 
     def _claim(self, replay: Replay) -> None:
         for index, saved in enumerate(self._unclaimed):

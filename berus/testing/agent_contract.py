@@ -152,13 +152,14 @@ class _Contract:
             _assert_same(self._train(agent, 1), self._baseline[1], "The evaluated agent")
 
     def greedy(self) -> None:
-        """In evaluation it does not explore, so its seed changes none of its actions."""
-        first, other = self._evaluations
+        """In evaluation it does not explore, so the same episodes get the same actions."""
+        first, again, other = self._evaluations
+        _assert_same_actions(again, first, "Playing them again, the evaluation")
         _assert_same_actions(other, first, "With another seed, the evaluation")
 
     def saved_policy(self) -> None:
         """The policy that is loaded from a file acts as it did in evaluation."""
-        expected, _ = self._evaluations
+        expected = self._evaluations[0]
         saved, source = read_policy(self._folder / "policy.npz"), self._source
         load = functools.partial(load_actor, saved, self._spec, 0, self._options, is_training=True)
         with globals_seeded(0), load(lambda *_: source) as actor:
@@ -176,9 +177,9 @@ class _Contract:
         with self._agent(0) as agent:
             self._train(agent, 0)
             write_policy(self._folder / "policy.npz", agent.export_policy())
-            for seed in 0, 1:
+            for seed, times in (0, 2), (1, 1):
                 with globals_seeded(seed), closing(agent.evaluation_actor(seed)) as actor:
-                    played.append(self._play(actor))
+                    played += [self._play(actor) for _ in range(times)]
         return played
 
     @contextlib.contextmanager

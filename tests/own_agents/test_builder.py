@@ -62,7 +62,7 @@ def test_evaluation_is_greedy_and_the_best_policy_loads(train, tmp_path):
     assert (action, action.dtype) == (1, np.int32)
 
 
-def test_a_policy_loads_in_a_new_process_from_its_file_or_its_copy(train, tmp_path):
+def test_a_policy_loads_in_a_new_process_from_the_runs_copy_of_its_file(train, tmp_path):
     (file := tmp_path / "mine.py").write_text(inspect.getsource(linear_agent))
     train(f"{file}:Linear", "probe:value?states=3", steps=300)
     code = f"""
@@ -71,9 +71,28 @@ policy = berus.agents.load_policy({str(tmp_path / "run")!r})
 print(*map(policy, np.eye(3)), berus.evaluate({str(tmp_path / "run")!r})["mean_return"])
 assert "tensorflow" not in sys.modules
 """
-    for _ in range(2):
-        assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0 1 2 1.0\n"
-        file.unlink(missing_ok=True)
+    file.write_text("Linear = None")
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0 1 2 1.0\n"
+
+
+def test_its_modules_are_found_from_any_folder_and_an_edit_to_them_is_noted(tmp_path):
+    def python(code, folder):
+        command = [sys.executable, "-c", f"import berus; {code}"]
+        return subprocess.run(command, cwd=tmp_path / folder, capture_output=True, text=True)
+
+    for project, choice in ("mine", "argmax"), ("other", "argmin"):
+        (tmp_path / project).mkdir()
+        source = inspect.getsource(linear_agent).replace("argmax", choice)
+        (tmp_path / project / "nets.py").write_text(source)
+        (tmp_path / project / "agent.py").write_text("import nets\nclass Mine(nets.Linear): pass")
+    python("berus.train('agent.py:Mine', 'probe:value', out='../run', steps=200)", "mine")
+    evaluate = "print(berus.evaluate('../run')['mean_return'])"
+    result = python(evaluate, "other")
+    assert (result.stdout, result.stderr) == ("1.0\n", "")
+    (tmp_path / "other/nets.py").replace(tmp_path / "mine/nets.py")
+    assert "A module that agent.py imports is not as it was" in python(evaluate, "other").stderr
+    (tmp_path / "mine/nets.py").unlink()
+    assert "modules that it imports are not copied" in python(evaluate, "other").stderr
 
 
 def test_two_files_of_one_name_keep_their_own_policies(train, tmp_path):
@@ -217,11 +236,7 @@ def test_sequences_with_a_recurrent_state_and_a_second_table():
     ids=["queue", "ratio"],
 )
 def test_a_table_with_limits_sets_the_pace(limits, updates):
-    def make_replay_tables(self):
-        signature = adders.NStepTransitionAdder.item_spec(self.spec)
-        return [replay.Table("mine", max_size=100, signature=signature, **limits)]
-
-    agent = make_agent(variant(Linear, make_replay_tables=make_replay_tables), SPEC)
+    agent = make_agent(with_table(name="mine", **limits), SPEC)
     assert play(agent, 10).definition.learner.updates == updates
 
 
@@ -270,6 +285,67 @@ def test_a_learners_own_replay_comes_back_with_its_adder_working(tmp_path):
     assert play(agent, 1).definition.learner.memory.size() == 15
 
 
+class Keeping(Regression):
+    def __init__(self, spec, batches):
+        super().__init__(spec, batches)
+        self.more = batches.replay.batches(2, prefetch=0)
+
+    def step(self):
+        self.table_size = next(self.more).info.table_size[0]
+        return super().step()
+
+
+def test_a_learner_may_keep_the_replay_that_it_is_given(berus_backend, tmp_path):
+    kind = type("KeepsReplay", (Linear,), {"Learner": Keeping})
+    with play(make_agent(kind, SPEC, replay=berus_backend), 4) as agent:
+        agent.save_checkpoint(tmp_path)
+        agent.save_policy(tmp_path / "policy.npz")
+    with make_agent(kind, SPEC, replay=berus_backend, restore=tmp_path) as agent:
+        assert play(agent, 2).definition.learner.table_size == 30
+    assert load_policy(tmp_path / "policy.npz")(FIRST) in (0, 1)
+
+
+def with_table(**options):
+    def make_replay_tables(self):
+        signature = adders.NStepTransitionAdder.item_spec(self.spec)
+        return [replay.Table(**{"max_size": 100, "signature": signature, **options})]
+
+    return variant(Linear, make_replay_tables=make_replay_tables)
+
+
+def test_many_environments_do_not_overrun_a_tables_limits():
+    agent = make_agent(with_table(samples_per_insert=4, error_buffer=8), SPEC, num_environments=16)
+    with berus.environments.VectorEnvironment(Walk, 16) as environments:
+        berus.VectorLoop(environments, agent, logger=NoOpLogger()).run(num_steps=80)
+    assert agent.definition.learner.updates == 81  # (79 * 4 + 8) / 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "message"),
+    [
+        (with_table(samples_per_insert=1, error_buffer=1), {}, "at most 2. Raise its error_buffer"),
+        (with_table(signature=adders.EpisodeAdder.item_spec(SPEC)), {}, "need fixed shapes"),
+        (with_table(), {"priority_exponent": 1}, "is not prioritised"),
+    ],
+)
+def test_a_table_that_cannot_work_is_refused(kind, config, message):
+    with pytest.raises(berus.UsageError, match=message):
+        make_agent(kind, SPEC, config)
+
+
+def test_nested_metrics_get_a_column_each():
+    loss = Loss({"actor": 1, "critic": np.array([2, 4])}, metrics={"q": {"low": 5}})
+    metrics = play(make_agent(with_learner(step=returning(loss)), SPEC), 3).metrics
+    assert metrics.items() > {"loss/actor": 1, "loss/critic": 3, "q/low": 5}.items()
+
+
+def test_a_resumed_run_refuses_what_the_next_one_could_not_restore(train):
+    kind = with_learner(save=lambda self: print if self.updates else None, restore=lambda *_: None)
+    for _ in range(2):
+        with pytest.raises(berus.UsageError, match="print was not in the state at first"):
+            train(kind, steps=100)
+
+
 def test_a_team_of_builders_takes_turns(train):
     pytest.importorskip("pettingzoo")
 
@@ -299,6 +375,7 @@ def returning(value):
         (with_learner(step=twice), r"next\(batches\) once in each step"),
         (with_learner(step=lambda self: None), "Regression.step must take one batch"),
         (with_learner(step=returning({"loss": 1})), "returned a dict; expected None or"),
+        (with_learner(step=returning(Loss(0, metrics={"a": "b"}))), "'a' .* must be numbers"),
         (with_learner(step=returning(None)), "prioritised, so Regression.step must return"),
         (
             with_learner(step=returning(Loss(0, np.ones((4, 1))))),

@@ -57,6 +57,20 @@ class Exploring(Greedy):
         return [int(random.random() < 0.5)]
 
 
+class ExploringOnItsOwn(Greedy):
+    def __init__(self, epsilon):
+        self.rng = np.random.default_rng(random.getrandbits(32))
+
+    def act(self, observation, situation):
+        return self.rng.integers(2, size=1)
+
+    def save(self):
+        return self.rng
+
+    def restore(self, state):
+        self.rng = state
+
+
 class Peeking(Linear):
     """Its actor looks at the learner, which a loaded policy does not have in a trained state."""
 
@@ -79,9 +93,10 @@ def variant(**parts):
         (variant(Learner=HalfRestored), (), r"'resumes' is broken.*\n.*\['updates'\]"),
         (Shared, ("seeded", "resumes"), "'evaluation' is broken"),
         (variant(Actor=Exploring), (), "'greedy' is broken"),
+        (variant(Actor=ExploringOnItsOwn), (), "'greedy' is broken"),
         (Peeking, (), "'saved_policy' is broken"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_broken_rule_is_named(kind, skip, message):
     with pytest.raises(AssertionError, match=message):

@@ -1,8 +1,11 @@
 """An actor from a factory keeps its state and its tables, and its scores are marked."""
 
+import contextvars
 import csv
 from typing import NamedTuple
 
+import dm_env
+import numpy as np
 import pytest
 from linear_agent import Walk
 
@@ -86,6 +89,32 @@ def test_its_table_and_named_tuples_survive_a_resume(train, tmp_path, config, it
     assert len(list((tmp_path / "run/checkpoint").glob("replay-*"))) == 1
     train(Filler, out="next", steps=10, config=config, init_from=tmp_path / "run")
     assert last_row(tmp_path / "next", "learner")["items"] == str(items - 40)
+
+
+class Rebuilding(Filler):
+    def restore(self, state):
+        self.count = state[0]
+        self.open()
+
+
+class Refilling(Filler):
+    def restore(self, state):
+        self.count = state[0]
+        self.observe_first(Walk().reset())
+        self.observe(0, dm_env.termination(0.0, np.zeros(6, np.float32)))
+
+
+class Borrowing(Filler):
+    def open(self):
+        self.replay = contextvars.Context().run(replay.make_replay, self.table)  # As on import.
+        self.adder = adders.NStepTransitionAdder(self.replay, 1, 1.0)
+
+
+@pytest.mark.parametrize("kind", [Rebuilding, Refilling, Borrowing])
+def test_a_table_survives_wherever_it_is_made_and_whatever_restore_does(train, tmp_path, kind):
+    for steps in 30, 40, 50:
+        train(kind, steps=steps)
+    assert last_row(tmp_path / "run", "learner")["items"] == "53"
 
 
 def test_a_missing_table_is_reported(train, tmp_path):

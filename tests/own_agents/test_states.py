@@ -313,3 +313,24 @@ def test_what_a_new_object_would_lack_is_refused_as_soon_as_it_is_saved():
         state[:] = [late]
         with pytest.raises(berus.UsageError, match=message):
             codec.encode(state)
+
+
+def test_fine_tuning_is_not_misled_by_the_names_of_counters():
+    saved = {"weights": 1, "last_epoch": 2, "param_groups": 3}
+    assert for_fine_tuning(saved, dict.fromkeys(saved, 0), "state") == saved
+
+
+def test_fine_tuning_starts_an_nnx_optimiser_anew():
+    nnx, optax = pytest.importorskip("flax.nnx"), pytest.importorskip("optax")
+
+    def make(seed):
+        model = nnx.Linear(1, 1, rngs=nnx.Rngs(seed))
+        return model, nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
+
+    old, new = make(0), make(1)
+    old[1].update(old[0], nnx.state(old[0]))
+    codec = StateCodec("state", lambda: nnx.state(new))
+    merged = for_fine_tuning(codec.encode(nnx.state(old)), codec.encode(nnx.state(new)), "state")
+    nnx.update(new, codec.decode(merged))
+    assert new[0].kernel[...] == old[0].kernel[...]
+    assert [x[1].opt_state[0].count[...] for x in (old, new)] == [1, 0]

@@ -199,6 +199,8 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
             next_timestep = with_scalars(next_timestep)
         self._policy.observe(index, action, next_timestep)
         if self._buffer is not None:
+            if index and self._learner is not None and self._buffer.is_full():
+                self.update()  # The environments before this one have used up the room.
             self._buffer.observe(index, action, next_timestep, self._policy.extras(index))
         self.steps += 1
 
@@ -260,21 +262,26 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         Episodes that are under way are abandoned, so start new ones afterwards.
 
         Raises:
-            UsageError: If the weights or tables do not fit. The agent then stays as it was.
+            UsageError: If the weights or tables do not fit. A definition then stays as it was.
         """
         if not isinstance(state, Mapping) or not state.keys() >= {"steps", "rng"}:
             raise UsageError(
                 f"This is not a state that an agent like {type(self.definition).__name__} saved."
             )
+        old, saved = self._replay, state.get("replay")
+        kept = old if self._model.holds_replay else None
         with contextlib.ExitStack() as on_error:
-            buffer = self._make_buffer(state.get("replay"))
-            if buffer is not None and buffer.replay is not None:
+            if kept is not None and saved is not None:
+                with replay_file(saved) as file:
+                    kept.restore(file)
+            buffer = self._make_buffer(saved, kept)
+            if buffer is not None and buffer.replay is not None and kept is None:
                 on_error.callback(buffer.replay.close)
             self._model.restore(state.get("networks", {}))
             on_error.pop_all()
-        replaced, self._buffer = self._replay, buffer
-        if replaced is not None:
-            replaced.close()
+        self._buffer = buffer
+        if old is not None and kept is None:
+            old.close()
         self.steps, self._rng.bit_generator.state, self.metrics = state["steps"], state["rng"], {}
         self._policy.refresh()
         self._policy.restore(copy.deepcopy(state.get("policy", {})))
@@ -333,14 +340,14 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         """What the buffer holds, and for how many environments."""
         return experience, self._environments_learned_from(self.num_environments)
 
-    def _make_buffer(self, saved_replay: Any) -> Buffer | None:
-        """A new buffer, whose replay starts with `saved_replay` if that is not None."""
+    def _make_buffer(self, saved_replay: Any, kept: Replay | None = None) -> Buffer | None:
+        """A new buffer on `kept`, or on a new replay that starts with any `saved_replay`."""
         if self._experience is None:
             return None
         with _within_memory(), contextlib.ExitStack() as on_error:
 
             def open_replay(tables: Sequence[Table]) -> Replay:
-                return on_error.enter_context(self._open_replay(tables, saved_replay))
+                return kept or on_error.enter_context(self._open_replay(tables, saved_replay))
 
             plan, count = self._buffer_plan(self._experience)
             buffer = make_buffer(plan, count, open_replay, self.definition.uses_tensorflow)

@@ -24,10 +24,12 @@ from berus.agents.experience import (
     Rollouts,
     SideTable,
 )
+from berus.errors import UsageError
 from berus.layout import ArraySpec, Layout, array_specs
 from berus.replay import Replay, Table
 from berus.replay.base import PriorityFns, WithPriorities
 from berus.replay.iterator import importance_weights
+from berus.replay.limiter import Limiter
 from berus.replay.sparse import SparseArray
 from berus.types import NestedArray, NestedSpec
 
@@ -79,6 +81,10 @@ class Buffer(abc.ABC):
     def should_update(self, steps: int) -> bool:
         """Whether to sample and learn, after `steps` environment steps."""
 
+    def is_full(self) -> bool:
+        """Whether only sampling can make room for the next step."""
+        return False
+
     @abc.abstractmethod
     def sample(self) -> Batches: ...
 
@@ -126,6 +132,7 @@ class ReplayBuffer(Buffer):
         self._config, self._sparse = plan.config, sparse
         table, *others = tables_of(plan)
         self.is_prioritized = table.sampler == "prioritized"
+        _check_batches_fit(table, plan.config.batch_size)
         self._follows_table = sets_the_pace(table)
         self.signature = table.signature
         self.fused = fused_updates(plan)
@@ -167,6 +174,9 @@ class ReplayBuffer(Buffer):
         earned = counted * self._rate.numerator
         owed = earned // (self.fused * self._rate.denominator) - self.calls
         return owed > 0 and owed >= self._calls_at_once()
+
+    def is_full(self) -> bool:
+        return self._follows_table and not self.replay.can_insert(1, self.table)
 
     def sample(self) -> Batches:
         config = self._config
@@ -306,6 +316,17 @@ def _make_adder(factory: AdderFactory, replay: Replay, priority_fns: PriorityFns
     named = "priority_fns" in inspect.signature(factory).parameters
     keywords = {"priority_fns": priority_fns} if named else {}
     return factory(WithPriorities(replay, priority_fns), **keywords)
+
+
+def _check_batches_fit(table: Table, batch_size: int) -> None:
+    """Otherwise the adders and the learner would wait for each other."""
+    limiter = Limiter.of(table)
+    if batch_size > (most := limiter.high - limiter.low - limiter.ratio + 1):
+        option = "max_size" if table.block_when_full else "error_buffer"
+        raise UsageError(
+            f"batch_size is {batch_size}, but the limits of table {table.name!r} allow at most "
+            f"{int(most)}. Raise its {option}."
+        )
 
 
 def tables_of(plan: Replayed) -> list[Table]:

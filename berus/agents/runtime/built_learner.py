@@ -82,7 +82,6 @@ class BuiltLearner:
 
     def learn_from(self, buffer: Buffer) -> Progress:
         began = time.perf_counter()
-        self._feed.replay = buffer.replay
         sampled, batches = (self._next_group and self._next_group.result()) or self._fetch(buffer)
         self._waited += time.perf_counter() - began
         self._next_group = self._prefetch(buffer) if self._prefetch else None
@@ -136,14 +135,21 @@ class BuiltLearner:
 
     def _means(self, losses: Sequence[Loss]) -> dict[str, float]:
         """Only here does the host wait for the device."""
-        values: dict[str, list[Any]] = collections.defaultdict(list)
+        values: dict[tuple[Any, ...], list[Any]] = collections.defaultdict(list)
         for loss in losses:
-            for name, value in {"loss": loss.value, **loss.metrics}.items():
-                if value is not None:
-                    values[name] += [as_array(leaf).ravel() for leaf in tree.flatten(value)]
-        means = {name: float(np.concatenate(x).mean(dtype=float)) for name, x in values.items()}
-        if not math.isfinite(means.get("loss", 0)):
-            raise diverged("The loss", means["loss"], self.updates_done)
+            for path, leaf in tree.flatten_with_path({"loss": loss.value, **loss.metrics}):
+                if leaf is not None:
+                    values[path].append(as_array(leaf).ravel())
+        for path, arrays in values.items():
+            if any(array.dtype.kind not in "biuf" for array in arrays):
+                raise UsageError(f"The metric {path[0]!r} of {self._name} must be numbers.")
+        means = {
+            "/".join(map(str, path)): float(np.concatenate(arrays).mean(dtype=float))
+            for path, arrays in values.items()
+        }
+        for name, mean in means.items():
+            if name.partition("/")[0] == "loss" and not math.isfinite(mean):
+                raise diverged("The loss", mean, self.updates_done)
         return means
 
     def _priorities(self, losses: Sequence[Loss | None], shape: tuple[int, ...]) -> Any:

@@ -1,6 +1,7 @@
 """The model of an `AgentBuilder`, whose weights are wherever its own learner keeps them."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,10 +16,12 @@ from berus.agents.runtime.built_learner import BuiltLearner, Feed
 from berus.agents.runtime.core_policy import CorePolicy
 from berus.agents.runtime.encoded_states import for_fine_tuning
 from berus.agents.runtime.model import Model
+from berus.agents.runtime.own_state import OwnState
 from berus.agents.runtime.state_codec import StateCodec
 from berus.agents.runtime.weights import has_nan
 from berus.core import Learner
 from berus.errors import UsageError
+from berus.replay import Replay, make_replay
 from berus.replay.checkpointing import OwnTables
 from berus.seeding import OwnGlobals
 from berus.specs import EnvironmentSpec
@@ -33,6 +36,7 @@ class BuiltModel(Model):
     """
 
     definition: AgentBuilder
+    holds_replay = True
 
     def __init__(
         self, kind: type[AgentBuilder], spec: EnvironmentSpec, config: Any, seed: int
@@ -43,6 +47,7 @@ class BuiltModel(Model):
         self.definition = self.generators.make(lambda: kind(spec, config))
         self._seed, self._feed, self._tables = seed % 2**31, Feed(), OwnTables()
         self._variables_codec = StateCodec("get_variables(['policy'])[0]", self._own_variables)
+        self._learns = False
         self._taken: Sequence[Any] = ()
         """The learner's weights, if that is in another process."""
 
@@ -51,7 +56,7 @@ class BuiltModel(Model):
         return self._policy
 
     def make_learner(self, buffer: Buffer, seed: int) -> BuiltLearner:
-        self._feed.replay = buffer.replay
+        self._feed.replay, self._learns = buffer.replay, True
         return BuiltLearner(self._learner, self._feed, self._running, self._check_state)
 
     def evaluation_policy(self) -> Policy:
@@ -67,22 +72,18 @@ class BuiltModel(Model):
 
     def save(self) -> Mapping[str, Any]:
         self.publish()
-        learner, tables = self._encoded_state(), self._tables.save(copy=True)
+        learner, tables = self._own_state.encoded(), self._own_state.tables(copy=True)
         return {"learner": learner, "tables": tables, "generators": self.generators.save()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        decoded = self._state_codec.decode(self._learner_part(state))
-        if state["tables"]:
-            self._encoded_state()  # It finds the replays that only the state leads to.
-            self._tables.restore(state["tables"])
-        with self._running():
-            self._learner.restore(decoded)
+        with self.generators:
+            self._own_state.restore(self._learner_part(state), state["tables"])
         self.generators.restore(state["generators"])
 
     def restore_weights(self, state: Mapping[str, Any]) -> None:
-        merged = for_fine_tuning(self._learner_part(state), self._encoded_state(), "state")
-        with self._running():
-            self._learner.restore(self._state_codec.decode(merged))
+        merged = for_fine_tuning(self._learner_part(state), self._own_state.encoded(), "state")
+        with self.generators:
+            self._own_state.restore(merged)
 
     def publish(self) -> Sequence[Any]:
         if self._taken:
@@ -102,6 +103,9 @@ class BuiltModel(Model):
 
     @functools.cached_property
     def _learner(self) -> Learner:
+        if not self._learns:
+            with OwnTables():
+                self._feed.replay = self._empty_replay()
         with self._tables:
             make = functools.partial(self.definition.make_learner, self._feed, self._seed)
             learner = self.generators.make(make)
@@ -113,14 +117,14 @@ class BuiltModel(Model):
         return learner
 
     @functools.cached_property
-    def _state_codec(self) -> StateCodec:
+    def _own_state(self) -> OwnState:
         learner = self._learner
         for name in "save", "restore":
             if getattr(type(learner), name, getattr(Learner, name)) is getattr(Learner, name):
                 raise UsageError(
                     f"To be checkpointed, {type(learner).__name__} needs save() and restore(state)."
                 )
-        return StateCodec(f"{type(learner).__name__}.save()", learner.save)
+        return OwnState(learner, self._tables)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
@@ -136,16 +140,17 @@ class BuiltModel(Model):
             )
         return values[0]
 
-    def _encoded_state(self) -> Any:
-        encoded = self._state_codec.encode(self._learner.save())
-        for replay in self._state_codec.replays:
-            self._tables.add(replay)
-        return encoded
-
     def _check_state(self) -> None:
         """An optimiser makes its state in its first step. A fault there need not wait for long."""
-        if "_state_codec" in vars(self) and self._state_codec.has_encoded:
-            self._state_codec.encode(self._learner.save())
+        if "_own_state" in vars(self) and self._own_state.is_in_use:
+            self._own_state.encoded()
+
+    def _empty_replay(self) -> Replay | None:
+        """For a learner that is made only for the classes in its weights."""
+        tables = getattr(self.definition.experience(), "tables", None)
+        if not isinstance(tables, list | tuple):
+            return None
+        return make_replay([dataclasses.replace(x, max_size=x.min_size) for x in tables])
 
     def _learner_part(self, state: Mapping[str, Any]) -> Any:
         if not state.keys() >= {"learner", "tables", "generators"}:

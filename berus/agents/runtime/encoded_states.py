@@ -1,5 +1,6 @@
 """Compares and merges states in the plain form that `StateCodec` gives them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,8 +37,7 @@ def for_fine_tuning(saved: Any, fresh: Any, path: str) -> Any:
     if type(saved) is not dict:
         merged = [for_fine_tuning(*pair, at) for (at, _), pair in parts.items()]
         return type(saved)(merged) if len(saved) == len(fresh) else saved
-    is_optimizer = "param_groups" in saved or "last_epoch" in saved
-    if is_optimizer or saved.get(TAG) in GENERATORS or _is_optax(saved):
+    if saved.get(TAG) in GENERATORS or _is_optimizer(saved, path):
         return fresh
     if saved.get(TAG) in TENSORS and fresh.get(TAG) in TENSORS:
         if (there := saved["array"].shape) != (here := fresh["array"].shape):
@@ -49,8 +49,14 @@ def for_fine_tuning(saved: Any, fresh: Any, path: str) -> Any:
     return {**saved, **{key: for_fine_tuning(*pair, at) for (at, key), pair in parts.items()}}
 
 
-def _is_optax(node: Mapping[str, Any]) -> bool:
-    return node.get(TAG) == "object" and node["class"].startswith("optax.")
+def _is_optimizer(node: Mapping[str, Any], path: str) -> bool:
+    """The state of a PyTorch optimiser or schedule, or of Optax's, which Flax's NNX takes apart."""
+    if node.get(TAG) == "object":
+        module, _, name = node["class"].split()[0].partition(":")
+        if module.startswith("optax.") and name.endswith("State"):
+            return True
+    is_torch = node.keys() == {"state", "param_groups"} or node.keys() >= {"last_epoch", "_last_lr"}
+    return is_torch or re.search(r"\bopt_state\W*$", path) is not None
 
 
 def _paired(ours: Any, theirs: Any, path: str) -> dict[tuple[str, Any], tuple[Any, Any]] | None:

@@ -28,7 +28,6 @@ from berus.masks import (
 )
 from berus.run_record import RunRecord
 from berus.types import NestedArray
-from berus.user_code import UserCode, locate
 from berus.wrappers.saved_normalizers import SavedNormalizers
 
 
@@ -52,7 +51,7 @@ def load_policy(
         agent: For a run with several agents, whose policy to load.
         policy_class: Your `AgentBuilder` or `Policy` class, if it has been moved or renamed. By
             default it must be defined already, or its module must be importable. For a builder that
-            was trained as file.py:name, that file is run, or else its copy in the run's folder.
+            was trained as file.py:name, the run's copy of that file is run.
         config: For an `AgentBuilder`, options to use in place of the stored ones.
         normalize: For a run behind an observation normaliser: True if the policy will get raw
             observations, and False if you apply the moments yourself. By default, the policy gives
@@ -60,7 +59,7 @@ def load_policy(
     """
     silence_tensorflow()
     file = find_policy(path)
-    saved = run = read_policy(file)
+    saved = run = content = read_policy(file)
     if saved["kind"] == "team":
         members = members_of(saved)
         if agent not in members:
@@ -74,20 +73,15 @@ def load_policy(
     normalize = checked("normalize", normalize, bool | None)
     normalizers = SavedNormalizers(run.get("wrappers", ()), run.get("normalizers"), normalize)
     if saved["kind"] == "builder":
-        policy_class = policy_class or _builder_of_run(file.parent, saved["class"])
+        policy_class = policy_class or _builder_of_run(file, saved["class"], content)
     actor = actor_from(saved, seed, policy_class, options=config)
     return LoadedPolicy(actor, _paths(saved), run.get("action_mask", False), normalizers)
 
 
-def _builder_of_run(folder: Path, name: str) -> PolicyClass | None:
-    """From the file that the run's agent came from, or else from its copy, if that is `name`."""
-    record = RunRecord.read(folder)
-    if record is None or not record.has_agent_copy:
-        return None
-    try:
-        code: UserCode | None = locate(record.agent)
-    except UsageError:
-        code = record.copied_code(folder, record.agent)
+def _builder_of_run(file: Path, name: str, content: Mapping[str, Any]) -> PolicyClass | None:
+    """From the run's copy of the agent's file, if the policy is in a run and that is its class."""
+    record = RunRecord.read(file.parent)
+    code = record and record.builder_code(file.parent, content)
     kind: Any = code and code.load()
     return kind if getattr(kind, "qualified_name", None) == name else None
 

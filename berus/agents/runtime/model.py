@@ -36,6 +36,8 @@ class Model(abc.ABC):
     """Call `make_policy` once, before anything else."""
 
     definition: AgentDefinition
+    holds_replay = False
+    """Whether a user's code may keep the buffer's replay, which must then stay the same object."""
 
     @abc.abstractmethod
     def make_policy(self, context: PolicyContext) -> Policy:

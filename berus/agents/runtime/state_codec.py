@@ -248,7 +248,7 @@ class _Encoder:
         return {**node, TAG: "pytree", "children": encoded}
 
     def _replay(self, replay: Replay, path: str) -> dict[str, Any]:
-        if type(replay).restore is Replay.restore:
+        if not replay.holds_tables:
             raise self._refusal(path, "its tables are on a server of their own", "Leave it out")
         if (node := self._same(replay, path, lambda other: other is replay)) is None:
             advice = "Leave it out: a replay that the agent made is saved in any case"
@@ -308,7 +308,8 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
 def _code_name(value: Any) -> str | None:
     """What tells one function, class, dtype or device from another. None for anything else."""
     if isinstance(value, functools.partial):
-        return _code_name(value.func)
+        arguments = [x for x in (*value.args, *value.keywords.values()) if _is_plain_key(x)]
+        return f"{_code_name(value.func)}{arguments}"
     is_wrapper = callable(value) and hasattr(value, "__wrapped__")  # As `jax.jit` makes them.
     if inspect.isroutine(value) or inspect.isclass(value) or is_wrapper:
         return str(getattr(value, "__qualname__", type(value).__name__))

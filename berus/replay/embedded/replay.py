@@ -42,6 +42,8 @@ class EmbeddedReplay(Replay):
     Threads may share it. A call that is held back when no other thread exists raises at once.
     """
 
+    holds_tables = True
+
     def __init__(
         self,
         tables: Table | Iterable[Table],

@@ -118,6 +118,8 @@ class ReverbReplay(Replay):
 class OwnedReverbReplay(ReverbReplay):
     """Starts its own server, and stops it on `close`."""
 
+    holds_tables = True
+
     def __init__(
         self,
         tables: Table | Iterable[Table],

@@ -1,6 +1,8 @@
 """Moves values between NumPy and PyTorch or JAX, and imports neither unless it is in use."""
 
+import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,16 @@ def to_device(nest: NestedArray, device: Any) -> Any:
     if not is_nest(nest):
         return _to_torch(nest, device)
     return tree.map_structure(lambda leaf: _to_torch(leaf, device), nest)
+
+
+def unstack_on_device(arrays: Sequence[Any], device: Any) -> Sequence[Sequence[Any]]:
+    """For each index of their common first axis, that slice of every array, on `device`."""
+    if framework_of(device) != "jax":
+        return _unstack(to_device(arrays, device))
+    if len(arrays[0]) > 1 and isinstance(device, sys.modules["jax"].Device):
+        # Each transfer and each slice has a high fixed cost, except within a compiled call.
+        return _compiled_unstack()(to_device(arrays, device))  # type: ignore[no-any-return]
+    return to_device(_unstack(arrays), device)  # type: ignore[no-any-return]
 
 
 def framework_of(device: Any) -> str | None:
@@ -65,6 +77,15 @@ def is_torch(value: Any) -> bool:
 def is_ml_dtype(dtype: Any) -> bool:
     """Whether it is one that JAX and TensorFlow add to NumPy, such as bfloat16."""
     return bool(dtype.type.__module__ == "ml_dtypes")
+
+
+def _unstack(arrays: Sequence[Any]) -> list[tuple[Any, ...]]:
+    return list(zip(*arrays, strict=True))
+
+
+@functools.cache
+def _compiled_unstack() -> Any:
+    return sys.modules["jax"].jit(_unstack)
 
 
 def _to_torch(leaf: Any, device: Any) -> Any:

@@ -19,7 +19,7 @@ from berus.errors import UsageError
 from berus.finite import diverged
 from berus.layout import unpacker
 from berus.replay import Batch, BatchIterator, SampleInfo
-from berus.tensors import as_array, framework_of, to_device
+from berus.tensors import as_array, unstack_on_device
 
 _Group = tuple[Batches, list[Batch]]
 """Some batches as they were sampled, and on the device."""
@@ -108,11 +108,7 @@ class BuiltLearner:
         count = len(leaves[0])
         if weights is None:  # In a rollout, each leaf has the axes [T, N].
             weights = np.ones(leaves[0].shape[: 3 if info is None else 2], np.float32)
-        columns = [*leaves, weights]
-        if framework_of(device) == "jax":  # There, each slice would be a computation of its own.
-            rows = to_device([[leaf[i] for leaf in columns] for i in range(count)], device)
-        else:
-            rows = zip(*to_device(columns, device), strict=True)
+        rows = unstack_on_device([*leaves, weights], device)
         infos: Any = [None] * count
         if info is not None:
             infos = map(SampleInfo._make, zip(*(x.reshape(count, -1) for x in info), strict=True))

@@ -36,6 +36,8 @@ class OwnTables:
     """The replays of one actor or learner. Those made in a `with` block of it are among them."""
 
     def __init__(self) -> None:
+        self.borrowed: Replay | None = None
+        """One that the owner may hold, but that is saved by whoever lent it."""
         self._replays: list[weakref.ReferenceType[Replay]] = []
         self._returned: weakref.WeakSet[Replay] = weakref.WeakSet()
         self._unclaimed: list[Mapping[str, Any]] = []
@@ -49,14 +51,15 @@ class OwnTables:
         OWNER.reset(self._tokens.pop())
 
     def add(self, replay: Replay) -> None:
-        if all(reference() is not replay for reference in self._replays):
+        is_new = all(reference() is not replay for reference in self._replays)
+        if is_new and replay.holds_tables and replay is not self.borrowed:
             self._replays = [*(x for x in self._replays if x() is not None), weakref.ref(replay)]
             self._claim(replay)
 
     def add_attributes_of(self, owner: object) -> None:
         """Adds those that it holds but has not made, such as one of its module."""
         for value in list(getattr(owner, "__dict__", {}).values()):
-            if isinstance(value, Replay) and value.holds_tables:
+            if isinstance(value, Replay):
                 self.add(value)
 
     def note_returned(self, replays: Sequence[Replay]) -> None:

@@ -288,7 +288,10 @@ def test_a_learners_own_replay_comes_back_with_its_adder_working(tmp_path):
 class Keeping(Regression):
     def __init__(self, spec, batches):
         super().__init__(spec, batches)
-        self.more = batches.replay.batches(2, prefetch=0)
+        self.replay, self.more = batches.replay, batches.replay.batches(2, prefetch=0)
+
+    def save(self):
+        return {**super().save(), "replay": self.replay}
 
     def step(self):
         self.table_size = next(self.more).info.table_size[0]
@@ -299,6 +302,7 @@ def test_a_learner_may_keep_the_replay_that_it_is_given(berus_backend, tmp_path)
     kind = type("KeepsReplay", (Linear,), {"Learner": Keeping})
     with play(make_agent(kind, SPEC, replay=berus_backend), 4) as agent:
         agent.save_checkpoint(tmp_path)
+        assert agent.checkpoint_state()["networks"]["tables"] == []  # It is not saved twice.
         agent.save_policy(tmp_path / "policy.npz")
     with make_agent(kind, SPEC, replay=berus_backend, restore=tmp_path) as agent:
         assert play(agent, 2).definition.learner.table_size == 30

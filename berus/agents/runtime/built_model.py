@@ -56,7 +56,8 @@ class BuiltModel(Model):
         return self._policy
 
     def make_learner(self, buffer: Buffer, seed: int) -> BuiltLearner:
-        self._feed.replay, self._learns = buffer.replay, True
+        self._feed.replay = self._tables.borrowed = buffer.replay
+        self._learns = True
         return BuiltLearner(self._learner, self._feed, self._running, self._check_state)
 
     def evaluation_policy(self) -> Policy:

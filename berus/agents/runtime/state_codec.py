@@ -248,8 +248,6 @@ class _Encoder:
         return {**node, TAG: "pytree", "children": encoded}
 
     def _replay(self, replay: Replay, path: str) -> dict[str, Any]:
-        if not replay.holds_tables:
-            raise self._refusal(path, "its tables are on a server of their own", "Leave it out")
         if (node := self._same(replay, path, lambda other: other is replay)) is None:
             advice = "Leave it out: a replay that the agent made is saved in any case"
             raise self._refusal(path, "this replay was not in the state at first", advice)

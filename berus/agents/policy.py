@@ -138,6 +138,10 @@ class Policy(abc.ABC):
     def restore(self, state: Mapping[str, Any]) -> None:  # noqa: B027
         """Takes back what `save` gave."""
 
+    def take_over(self, state: Mapping[str, Any]) -> None:
+        """Takes what another policy's `save` gave, but goes on with its own random numbers."""
+        self.restore(state)
+
     def variables(self) -> Sequence[Any]:
         """The TensorFlow variables that acting depends on."""
         return ()

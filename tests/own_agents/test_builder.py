@@ -443,7 +443,7 @@ def answered(value):
 
 
 @contextlib.contextmanager
-def workers(kind, config):
+def workers(kind, config, actor_seed=1):
     """A learner worker, an actor worker and their server, all in this process."""
     servers = []
 
@@ -460,7 +460,7 @@ def workers(kind, config):
     )
     with LearnerWorker(spec, 0, start_server) as learner:
         client = LearnerClient(connect, lambda _: answered(learner.weights), None)
-        yield learner, ActorWorker(spec, 1, client, refresh_steps=5, rank=0), servers[0]
+        yield learner, ActorWorker(spec, actor_seed, client, refresh_steps=5, rank=0), servers[0]
 
 
 def test_a_remote_actor_gets_the_weights_and_the_learner_keeps_to_the_ratio():
@@ -474,6 +474,47 @@ def test_a_remote_actor_gets_the_weights_and_the_learner_keeps_to_the_ratio():
         assert learner.metrics["updates"] == 1224 / 4
         actor.update(wait=True)
         assert [actor.evaluation_actor()(x) for x in np.eye(6)[:5]] == [1] * 5
+
+
+class Drawing(Greedy):
+    """It acts at random, by a generator in its state."""
+
+    def __init__(self, epsilon):
+        self.state = {"rng": np.random.default_rng(random.getrandbits(32)), "seen": []}
+
+    def act(self, observation, situation):
+        self.state["seen"].append(situation.steps)
+        return self.state["rng"].integers(2, size=len(observation))
+
+    def save(self):
+        return self.state
+
+    def restore(self, state):
+        self.state = state
+
+
+def draws(actor):
+    return [actor.select_action(FIRST) for _ in range(40)]
+
+
+def test_an_actors_own_generator_resumes_but_follows_a_loaded_policys_seed(
+    train, changed, tmp_path
+):
+    kind = variant(Linear, Actor=Drawing)
+    for out, steps in ("whole", 40), ("run", 20), ("run", 40):
+        train(kind, out=out, steps=steps)
+    assert changed("run", "whole") == []
+    policies = [load_policy(tmp_path / "run", seed=x, policy_class=kind) for x in (1, 1, 2)]
+    assert policies[0]._policy._core.state["seen"] == list(range(40))
+    assert draws(policies[0]) == draws(policies[1]) != draws(policies[2])
+
+
+def test_actors_that_start_from_one_state_do_not_share_their_random_numbers():
+    kind = variant(Linear, Actor=Drawing)
+    with workers(kind, {}) as (_, first, _), workers(kind, {}, actor_seed=2) as (_, second, _):
+        second.restore_policy_state(play(first, 1).save_policy_state())
+        assert second._policy._core.state["seen"] == [0, 1, 2, 3, 4]
+        assert draws(first) != draws(second)
 
 
 def test_the_ratio_counts_the_steps_of_a_sequence():

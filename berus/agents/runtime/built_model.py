@@ -196,5 +196,5 @@ class BuiltPolicy(CorePolicy):
         cls, model: BuiltModel, rng: np.random.Generator, state: Mapping[str, Any]
     ) -> Policy:
         policy = cls(model, PolicyContext(rng, evaluation=True), model.publish())
-        policy.restore(state)
+        policy.take_over(state)
         return policy

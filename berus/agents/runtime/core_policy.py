@@ -10,6 +10,7 @@ import tree
 
 from berus.agents.builder import ActorCore, AgentBuilder
 from berus.agents.policy import Decision, Policy, PolicyContext, Situation
+from berus.agents.runtime.encoded_states import with_generators_of
 from berus.agents.runtime.state_codec import StateCodec
 from berus.errors import Mismatch, UsageError
 from berus.finite import first_fault, is_finite
@@ -105,6 +106,9 @@ class CorePolicy(Policy):
     def restore(self, state: Any) -> None:
         if "actor" in state:
             self._core.restore(self._codec.decode(state["actor"]))
+
+    def take_over(self, state: Any) -> None:
+        self.restore(with_generators_of(self.save(), state))
 
     def _decide(self, batch: NestedArray, steps: int) -> Any:
         if self._is_stale:

@@ -264,7 +264,7 @@ class ActorWorker(_Worker):
 
     def restore_policy_state(self, state: Mapping[str, Any]) -> None:
         """Takes back what `save_policy_state` gave, in this worker or another."""
-        self._policy.restore(state)
+        self._policy.take_over(state)
 
     def _buffer_plan(self, experience: Experience) -> tuple[Experience, int]:
         if isinstance(experience, Rollouts) and self.sends_rollouts:

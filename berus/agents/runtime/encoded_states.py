@@ -1,7 +1,7 @@
 """Compares and merges states in the plain form that `StateCodec` gives them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,23 +30,39 @@ def differences(ours: Any, theirs: Any, path: str) -> Iterator[str]:
         yield path
 
 
+def with_generators_of(fresh: Any, saved: Any) -> Any:
+    """The encoded state `saved`, with the random generators of `fresh`."""
+    return _merged(saved, fresh, "", lambda node, _, __: node.get(TAG) in GENERATORS)
+
+
 def for_fine_tuning(saved: Any, fresh: Any, path: str) -> Any:
     """The encoded state `saved`, with the optimisers and random generators of `fresh`."""
+    return _merged(saved, fresh, path, _starts_anew)
+
+
+def _merged(saved: Any, fresh: Any, path: str, takes_fresh: Callable[[Any, Any, str], bool]) -> Any:
+    """`saved`, but for the dicts of which `takes_fresh(saved, fresh, path)` is true."""
     if type(saved) is not type(fresh) or (parts := _paired(saved, fresh, path)) is None:
         return saved
-    if type(saved) is not dict:
-        merged = [for_fine_tuning(*pair, at) for (at, _), pair in parts.items()]
-        return type(saved)(merged) if len(saved) == len(fresh) else saved
-    if saved.get(TAG) in GENERATORS or _is_optimizer(saved, path):
+    if type(saved) is dict and takes_fresh(saved, fresh, path):
         return fresh
-    if saved.get(TAG) in TENSORS and fresh.get(TAG) in TENSORS:
-        if (there := saved["array"].shape) != (here := fresh["array"].shape):
-            raise UsageError(
-                f"The saved weights do not fit this agent: {path} has the shape {there} there, and "
-                f"{here} here."
-            )
-        return saved
-    return {**saved, **{key: for_fine_tuning(*pair, at) for (at, key), pair in parts.items()}}
+    merged = {key: _merged(*pair, at, takes_fresh) for (at, key), pair in parts.items()}
+    if type(saved) is dict:
+        return saved | merged
+    return type(saved)(merged.values()) if len(saved) == len(fresh) else saved
+
+
+def _starts_anew(saved: Mapping[str, Any], fresh: Mapping[str, Any], path: str) -> bool:
+    """Whether fine-tuning drops this node. A tensor that it keeps must fit."""
+    if saved.get(TAG) in GENERATORS or _is_optimizer(saved, path):
+        return True
+    are_tensors = saved.get(TAG) in TENSORS and fresh.get(TAG) in TENSORS
+    if are_tensors and (there := saved["array"].shape) != (here := fresh["array"].shape):
+        raise UsageError(
+            f"The saved weights do not fit this agent: {path} has the shape {there} there, and "
+            f"{here} here."
+        )
+    return False
 
 
 def _is_optimizer(node: Mapping[str, Any], path: str) -> bool:

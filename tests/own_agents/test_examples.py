@@ -99,3 +99,6 @@ def test_the_actor_critic_of_the_docs_keeps_the_rules_and_learns(train, tmp_path
     options = {"steps": 20_000, "eval_every": 20_000, "eval_episodes": 100, "envs": 8}
     result = train(f"{tmp_path}/a2c.py:A2C", "probe:value?states=6", **options)
     assert result["best"]["mean_return"] == 1
+    options = {"steps": 30_000, "eval_every": 5_000, "envs": 8, "out": "cartpole"}
+    result = train(f"{tmp_path}/a2c.py:A2C", "gym:CartPole-v1", **options)
+    assert result["best"]["mean_return"] > 100

@@ -129,9 +129,9 @@ def column(label, name, folder="X"):
 @pytest.mark.parametrize("steps", [8, 20])
 def test_the_best_policy_is_scored_again_on_another_set(name, steps):
     first = train(steps=8, eval_every=8, eval_sets={"a": f"{HERE}Faulty?reward=5"})
-    assert first["best"] == {"set": "a", "steps": 8, "mean_return": 10}
+    assert first["best"] == {"set": "a", "steps": 8, "mean_return": 10, "exploring": True}
     second = train(steps=steps, eval_every=20, eval_sets={name: f"{HERE}Faulty?reward=3"})
-    assert second["best"] == {"set": name, "steps": 8, "mean_return": 6}
+    assert second["best"] == {"set": name, "steps": 8, "mean_return": 6, "exploring": True}
     assert second["evaluation"][name]["mean_return"] == (6 if steps == 8 else 0)
     assert train(steps=steps) == second  # The set is stored with the run.
 
@@ -169,7 +169,8 @@ def test_damaged_policies_do_not_block_a_sound_checkpoint(steps):
     for name in "best_policy.npz", "policy.npz":
         Path("X", name).write_bytes(b"PK")
     with pytest.warns(UserWarning, match="best_policy.npz is damaged"):
-        assert train(steps=steps)["best"] == {"set": "held_out", "steps": steps, "mean_return": 2}
+        best = train(steps=steps)["best"]
+    assert best == {"set": "held_out", "steps": steps, "mean_return": 2, "exploring": True}
     assert berus.evaluate("X")["steps"] == berus.evaluate("X", last=True)["steps"] == steps
 
 

@@ -1,11 +1,17 @@
 """Fixtures that several areas share."""
 
+import gc
 import gzip
 import signal
 import struct
 
 import numpy as np
 import pytest
+
+
+def pytest_collection_finish():
+    """Spares each later garbage collection the half a million objects that the imports made."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,81 +1,61 @@
-"""Runs `generalist` on a few bsuite ids without each of its parts, and prints a Markdown table.
+"""Trains `generalist` without each of its parts, and prints a Markdown table.
 
-    python benchmarks/ablation.py --out runs/ablation [--seeds 100 101] [--workers 2]
+    python benchmarks/ablation.py runs/ablation [--seeds 100 101 102] [--workers 2]
 
-A cell is the mean over the seeds and its standard error. Running it again resumes.
-It needs MNIST: see `berus bsuite --help`.
+Each part is tried on the tasks that it is meant for, at a part of their budgets. A figure is the
+mean score over the seeds. Running it again resumes. It needs `pip install --no-deps minigrid`.
 """
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import berus
 
-WITHOUT: dict[str, dict[str, Any]] = {
-    "nothing": {},
-    "soft bootstrap": {"softness": 0},
-    "Fourier features": {"frequencies": ()},
-    "reward model": {"reward_model": False},
-    "priorities": {"priority_exponent": 0},
-    "signs": {"signs": False},
-    "memory": {"memory_size": 0},
-    "count bonus": {"map_capacity": 0},
+STEPS = {
+    "classic/MountainCar": 25_000,
+    "grid/DoorKey-5x5": 20_000,
+    "grid/MultiRoom-N4-S5": 60_000,
+    "shifted/dials": 25_000,
+    "shifted/early_choice": 25_000,
+    "shifted/noisy_sea": 30_000,
+    "shifted/order": 25_000,
+    "shifted/rotated_lock": 20_000,
+}
+WITHOUT: dict[str, tuple[dict[str, Any], str]] = {
+    "decorrelation": ({"decorrelate": False}, "shifted/rotated_lock"),
+    "sines and ranks": ({"detail": False}, "classic/MountainCar"),
+    "memory": ({"memory_size": 0}, "shifted/order"),
+    "explorer": ({"explorer_share": 0}, "shifted/noisy_sea"),
+    "episodic novelty": ({"episodic_novelty": False}, "grid/MultiRoom-N4-S5"),
+    "held actions": ({"longest_hold": 1}, "classic/MountainCar"),
+    "advantage learning": ({"gap_weight": 0}, "grid/DoorKey-5x5"),
+    "action noise": ({"action_noise": 0}, "grid/DoorKey-5x5"),
+    "reward model": ({"reward_model": False}, "shifted/early_choice"),
+    "priorities": ({"priority_exponent": 0}, "shifted/noisy_sea"),
+    "averaged weights": ({"averaged_updates": 1}, "shifted/dials"),
 }
 
 
-Measure = Callable[[Any], float]
-"""A figure from the last row of an id's results."""
-
-
-def saved_regret(baseline: float) -> Measure:
-    return lambda row: 1 - row.total_regret / row.episode / baseline
-
-
-def episodes_run(row: Any) -> float:
-    """A deep sea stops once it is solved, and at 10,000 episodes otherwise."""
-    return row.episode
-
-
-# Several of bsuite's scores are pass or fail for one id, so these say more.
-MEASURES: dict[str, Measure] = {
-    "catch_noise/12": saved_regret(1.6),
-    "mnist/0": saved_regret(1.8),
-    "mountain_car_noise/16": lambda row: 1.1 + row.raw_return / row.episode / 1000,
-    "discounting_chain/2": lambda row: 10 * (row.total_return / row.episode - 1),
-    "umbrella_length/15": saved_regret(2),
-    "memory_size/15": saved_regret(2),
-    "deep_sea/8": episodes_run,
-    "deep_sea_stochastic/5": episodes_run,
-}
-
-
-def cell(name: str, runs: list[Path]) -> str:
-    measure, file = MEASURES[name], f"bsuite_id_-_{name.replace('/', '-')}.csv"
-    figures = pd.Series([measure(pd.read_csv(run / file).iloc[-1]) for run in runs])
-    form = ",.0f" if measure is episodes_run else ".2f"
-    return f"{figures.mean():{form}} ± {figures.sem():{form}}"
+def score(out: Path, task: str, config: dict[str, Any], **study: Any) -> float:
+    options = {"steps": STEPS[task], "eval_every": STEPS[task], "drop_replay": True, **study}
+    report = berus.train("generalist", f"suite:{task}", out=out / task, config=config, **options)
+    return float(report.to_frame()["score"].mean())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--mnist-dir", type=Path)
-    options = vars(parser.parse_args())
-    out = options.pop("out")
-    print("| Without |", " | ".join(MEASURES), "|")
-    print("|---" * (1 + len(MEASURES)) + "|")
-    for part, config in WITHOUT.items():
-        folder = out / part.replace(" ", "-")
-        sweep = {"config": config, "stop_when_solved": True, "progress": False, **options}
-        berus.bsuite("generalist", list(MEASURES), out=folder, **sweep)
-        runs = [folder / f"seed={seed}" for seed in options["seeds"]]
-        print(f"| {part} |", " | ".join(cell(name, runs) for name in MEASURES), "|", flush=True)
+    study = vars(parser.parse_args())
+    out = study.pop("out")
+    print("| Part | Task | Steps | With | Without |\n|---|---|---|---|---|")
+    for part, (config, task) in WITHOUT.items():
+        whole = score(out / "whole", task, {}, **study)
+        without = score(out / part.replace(" ", "-"), task, config, **study)
+        name = task.partition("/")[2]
+        print(f"| {part} | {name} | {STEPS[task]:,} | {whole:.2f} | {without:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,8 @@ class RunRecord:
     kind: Kind = "bsuite"
     agent: str
     """A built-in name, or the user's code as they named it."""
+    former_name: str | None = None
+    """The name under which the run was begun, if the built-in agent has since been renamed."""
     agent_digest: str | None = None
     """A hash of the user's code for the agent and any players; None if all are built in."""
     digest_version: int = DIGEST_VERSION
@@ -148,7 +150,7 @@ class RunRecord:
         for field, wanted in _TYPES.items():
             if not isinstance(getattr(record, field), wanted):
                 raise DamagedRecord(f"{path} is damaged: {field} is no {wanted.__name__}.")
-        return record if "objects" in content else _from_version_1(record)
+        return _renamed(record if "objects" in content else _from_version_1(record))
 
 
 def current_versions(replay: str) -> dict[str, str]:
@@ -186,6 +188,25 @@ def _is_json(path: Path) -> bool:
 
 def _format(kind: Kind) -> Format:
     return Format(f"berus-{kind}-run", _VERSION)
+
+
+def _renamed(record: RunRecord) -> RunRecord:
+    """What berus 0.1.0 called `generalist` is `bsuite_specialist`.
+
+    Its options tell which is meant. Only that release stored none for a player.
+    """
+
+    def name(agent: str, config: Mapping[str, Any]) -> str:
+        is_former = agent == "generalist" and ("map_capacity" in config or not config)
+        return "bsuite_specialist" if is_former else agent
+
+    agent = name(record.agent, record.config)
+    return dataclasses.replace(
+        record,
+        agent=agent,
+        former_name=record.former_name if agent == record.agent else record.agent,
+        players={k: name(x, record.player_configs.get(k, {})) for k, x in record.players.items()},
+    )
 
 
 def _from_version_1(record: RunRecord) -> RunRecord:

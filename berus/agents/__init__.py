@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from berus.agents.agent57 import Agent57, Agent57Config
     from berus.agents.bayesian_dqn import BayesianDQN, BayesianDQNConfig
     from berus.agents.boot_dqn import BootDQN, BootDQNConfig
+    from berus.agents.bsuite_specialist import BsuiteSpecialist, BsuiteSpecialistConfig
     from berus.agents.ddpg import DDPG, DDPGConfig
     from berus.agents.dqn import DQN, DQNConfig
     from berus.agents.empowerment import Empowerment, EmpowermentConfig
@@ -86,6 +87,8 @@ __all__ = [
     "BayesianDQNConfig",
     "BootDQN",
     "BootDQNConfig",
+    "BsuiteSpecialist",
+    "BsuiteSpecialistConfig",
     "DDPGConfig",
     "DQNConfig",
     "Decision",

@@ -4,7 +4,7 @@ A call into TensorFlow costs far more than a small network does. So a function o
 traced once, and its graph runs on NumPy at each step. There are two ways to build on that.
 
 - Subclass `TracedPolicy` to keep the definition's `act`, and to give it values from Python, such
-  as a count bonus, with `set_state`. `generalist` and `agent57` do so.
+  as a count bonus, with `set_state`. `bsuite_specialist` and `agent57` do so.
 - Subclass `InferencePolicy` to choose actions in Python, as the search of `mcts` does. Make a
   `Trace` of each function that it needs, and `bind` it to get an `Inference`, which runs it.
 

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
 
@@ -19,6 +20,8 @@ from berus.files import atomic_write, drafts_of
 from berus.run_record import AGENT_COPY, RECORD_NAME, DamagedRecord, Kind, RunRecord, kind_of
 from berus.run_result import RESULT_NAME
 from berus.scorecard.catalogue import EXPERIMENTS
+
+Agent = TypeVar("Agent")
 
 CHECKPOINT = "checkpoint"
 FORCE = "choose another --out, or add --force to delete that run's files and start again"
@@ -55,6 +58,19 @@ def stored_record(folder: Path, kind: Kind, with_results: bool = True) -> RunRec
         if record and record.kind == kind and (not with_results or _has_results(folder, kind)):
             return record
     return None
+
+
+def name_to_resume(agent: Agent, records: Iterable[RunRecord | None]) -> Agent | str:
+    """`agent`, unless one of these runs was begun under that name by an agent since renamed."""
+    for record in records:
+        if record and isinstance(agent, str) and record.former_name == agent:
+            warnings.warn(
+                f"The agent that began this run as {agent} is now called {record.agent}, and goes "
+                f"on with it. For today's {agent}, choose another --out.",
+                stacklevel=3,
+            )
+            return record.agent
+    return agent
 
 
 def checkpointed_steps(folder: Path) -> int | None:
@@ -213,6 +229,7 @@ class RunFolder:
             self._pending_record = dataclasses.replace(
                 plan.record,
                 has_agent_copy=old.has_agent_copy or plan.record.has_agent_copy,
+                former_name=old.former_name,
                 versions=old.versions,
                 sharded=old.sharded or plan.record.sharded,
                 seconds=old.seconds,

@@ -19,7 +19,7 @@ from berus.experiments.pool import Done, Failed, LocalPool, Pool, available_core
 from berus.experiments.progress import SweepProgress
 from berus.experiments.ray.session import check_ray
 from berus.experiments.resuming import Code, Plan, Plans, plan_run
-from berus.experiments.run_folder import FolderLock, stored_record
+from berus.experiments.run_folder import FolderLock, name_to_resume, stored_record
 from berus.experiments.sweep_folder import SweepFolder
 from berus.experiments.sweep_job import Job, Outcome
 from berus.experiments.sweep_plan import Item, Run, Shard, plan_items, plan_runs
@@ -87,8 +87,9 @@ def bsuite(
         SweepError: after all other ids have run, if some failed or lacked MNIST.
     """
     runs = plan_runs(Path(out).expanduser(), seed, seeds, config or {}, grid or {})
+    stored = [] if force else [stored_record(run.folder, "bsuite") for run in runs]
     run_sweep(
-        AgentSource.of(agent),
+        AgentSource.of(name_to_resume(agent, stored)),
         select([s for part in selectors for s in ([part] if isinstance(part, str) else part)]),
         runs,
         shard=shard,

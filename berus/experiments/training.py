@@ -11,7 +11,7 @@ from berus.config import Natural, checked
 from berus.environments.source import EnvironmentLike
 from berus.experiments.agents import AgentLike, AgentSource
 from berus.experiments.progress import TrainingProgress
-from berus.experiments.run_folder import stored_record
+from berus.experiments.run_folder import name_to_resume, stored_record
 from berus.experiments.study_plan import is_suite, plan_cells, plan_tasks
 from berus.experiments.sweep_plan import Run, plan_runs
 from berus.experiments.training_arguments import common_arguments
@@ -19,6 +19,7 @@ from berus.experiments.watchers import Callback, Loggers
 from berus.files import PathLike
 from berus.loggers import Logger
 from berus.loops import EnvLoopObserver
+from berus.run_record import RunRecord
 from berus.user_code import forget_edited_modules
 
 
@@ -127,10 +128,11 @@ def train(
         SystemExit: on SIGTERM, once a checkpoint is written.
     """
     forget_edited_modules()
-    path, source = Path(out).expanduser(), AgentSource.of(agent)
+    path = Path(out).expanduser()
+    source = AgentSource.of(name_to_resume(agent, [] if force else _stored_records(path)))
     is_list = isinstance(environment, list | tuple)
     tasks = plan_tasks(environment if is_list else [environment], steps)  # type: ignore[arg-type, list-item]
-    has_actors = actors is not None or _had_actors(path)
+    has_actors = actors is not None or any(run.actors is not None for run in _stored_records(path))
     common = common_arguments(
         envs=envs,
         subprocess=subprocess,
@@ -176,9 +178,9 @@ def train(
     return scorecard.report(os.path.expanduser(out), kind="training")
 
 
-def _had_actors(folder: Path) -> bool:
-    """Whether the run there, or the first of the study there, is one with actors."""
+def _stored_records(folder: Path) -> list[RunRecord]:
+    """The record of the run there, or of the first run of the study there, if there is one."""
     for place in itertools.chain([folder], sorted(folder.glob("*/*seed=*"))):
         if record := stored_record(place, "training"):
-            return record.actors is not None
-    return False
+            return [record]
+    return []

@@ -39,6 +39,7 @@ from berus.networks.recurrence import FadingMemory, unroll
 from berus.networks.scale_free import FourierFeatureLayer, MaxAbsLinear, PopArtHead, normalized_relu
 from berus.networks.statistics import PerEnvironment, RunningMoments, SeenScale
 from berus.networks.value_iteration import ValueIterationNetwork
+from berus.networks.whitening import Whitener
 from berus.networks.world_model import LatentModel, Prediction, StepModel
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "StackedMLP",
     "StepModel",
     "ValueIterationNetwork",
+    "Whitener",
     "action_head",
     "build",
     "channels_last",

@@ -61,10 +61,11 @@ def clone(module: ModuleT) -> ModuleT:
     return copy.deepcopy(module)
 
 
-def copy_weights(source: snt.Module, target: snt.Module, step_size: float = 1.0) -> None:
+def copy_weights(source: snt.Module, target: snt.Module, step_size: Any = 1.0) -> None:
     """Updates a target network: `target += step_size * (source - target)`.
 
-    A `step_size` of 1 makes an exact copy, and a small one is Polyak averaging.
+    A `step_size` of 1 makes an exact copy, and a small one is Polyak averaging. It may be a tensor.
     """
+    is_copy = not tf.is_tensor(step_size) and step_size == 1
     for new, old in zip(source.variables, target.variables, strict=True):
-        old.assign(new if step_size == 1 else old + step_size * (new - old))
+        old.assign(new if is_copy else old + tf.cast(step_size, old.dtype) * (new - old))

@@ -1,149 +1,218 @@
 import dm_env
 import numpy as np
 import pytest
+import sonnet as snt
 import tensorflow as tf
 import tree
 
 import berus
+from berus import wrappers
 from berus.adders import RowKind
-from berus.agents import load_policy, make_agent
-from berus.agents.generalist.agent import Generalist
-from berus.agents.generalist.policy import CountBonusPolicy
-from berus.networks.scale_free import MaxAbsLinear, PopArtHead
+from berus.agents import Generalist, make_agent
+from berus.agents.generalist.inputs import InputReader
+from berus.agents.generalist.memory import Reservoir
+from berus.agents.generalist.network import GatedLinear
+from berus.agents.generalist.novelty import EpisodicNovelty
+from berus.agents.generalist.policy import ExplorationSchedule
+from berus.specs import Array
 from berus.types import MaskedStep
-from berus.wrappers import RewardScale
 
-SCALAR = berus.specs.Array((), np.float32)
-
-
-def definition(**config):
-    observations, actions = berus.specs.Array([1], np.float32), berus.specs.DiscreteArray(2)
-    spec = berus.specs.EnvironmentSpec(observations, actions, SCALAR, SCALAR)
-    return Generalist(spec, Generalist.Config(**config))
+SCALAR = Array((), np.float32)
+SPEC = berus.specs.EnvironmentSpec(
+    Array([1], np.float32), berus.specs.DiscreteArray(2), SCALAR, SCALAR
+)
 
 
-def two_episodes(last_discount):
+def two_episodes(agent, last_discount):
     """Two steps, their final observation, and a step of the next episode, as one sequence."""
     step, final = int(RowKind.TRANSITION), int(RowKind.FINAL)
+    memory = np.float32([1, 2, 0, 4, 5])[:, None] * np.ones(agent.reservoir.size, np.float32)
     rows = MaskedStep(
         observation=np.float32([[1], [2], [3], [1], [2]]),
         action=np.int32([0, 1, 0, 1, 0]),
         reward=np.float32([1, 2, 0, 100, 7]),
         discount=np.float32([1, last_discount, 0, 1, 1]),
         start_of_episode=np.array([True, False, False, True, False]),
-        extras=np.float32([[0], [1], [0], [0], [1]]),
+        extras=(memory, np.float32([1, 1, 0, 1, 1])),
         mask=np.int8([step, step, final, step, step]),
     )
     return tree.map_structure(lambda x: tf.constant(x[None]), rows)
 
 
-def test_a_head_keeps_its_predictions_when_its_targets_move():
-    head, features = PopArtHead(3, 2, decay=0.5, min_relative_scale=0.01), tf.eye(3)
-    everywhere = tf.constant([True, True, False])
-    assert head.adapt(tf.constant([1.0, 3, 9]), everywhere).numpy() == pytest.approx(
-        [-1, 1, 7], rel=1e-3
-    )
-    assert head.predict(features).numpy() == pytest.approx(2)
-    head.weights.assign(np.arange(9).reshape(3, 3) % 4)
-    before = head.predict(features).numpy()
-    head.adapt(tf.constant([500.0, -900, 0]), everywhere)
-    assert head.scale() > 500
-    assert head.predict(features).numpy() == pytest.approx(before, abs=1e-3)
-
-
-def test_inputs_are_divided_by_their_largest_absolute_values():
-    layer = MaxAbsLinear(3, 1, deviation=0.0)
-    layer.weights.assign([[1], [10], [100]])
-    layer.update_scale(tf.constant([[-4e-6, 1e6, 0], [1e-6, 2e6, 0]]))
-    layer.update_scale(tf.zeros([1, 3]))
-    assert layer(tf.constant([[1e-6, 1e6, 5]])).numpy() == pytest.approx(5.25)
+def predicting(value, reward=4.0, **config):
+    """An agent whose heads predict these, and the list that gets the targets of its values."""
+    agent, targets = Generalist(SPEC, Generalist.Config(explorer_share=0, **config)), []
+    for head, prediction in (agent.network.values, value), (agent.network.rewards, reward):
+        head.adapt(tf.constant([prediction]), tf.constant([True]))
+    agent.network.values.adapt = lambda returns, mask: targets.append(returns[mask]) or returns
+    return agent, targets
 
 
 @pytest.mark.parametrize(
-    ("last_discount", "reward_model", "expected"),
+    ("value", "last_discount", "reward_model", "expected"),
     [
-        (0, False, [1 + 0.5 * (5 + 0.5 * 2), 2, 105]),
-        (1, False, [1 + 0.5 * (5 + 0.5 * 7), 7, 105]),
+        (10.0, 0, False, [1 + 0.5 * (5 + 0.5 * 2), 2, 105]),
+        (10.0, 1, False, [1 + 0.5 * (5 + 0.5 * 7), 7, 105]),
         # The model predicts 4. It stands in for every reward but a terminal one.
-        (0, True, [4 + 0.5 * (5 + 0.5 * 2), 2, 4 + 5]),
-        (1, True, [4 + 0.5 * (5 + 0.5 * (4 + 5)), 4 + 5, 4 + 5]),
+        (10.0, 0, True, [4 + 0.5 * (5 + 0.5 * 2), 2, 4 + 5]),
+        # With rewards of at most 100, no value can be above 200.
+        (1e6, 0, False, [1 + 0.5 * (100 + 0.5 * 2), 2, 200]),
     ],
 )
-def test_returns_at_an_episodes_end(last_discount, reward_model, expected):
-    agent, targets = definition(discount=0.5, trace_decay=0.5, reward_model=reward_model), []
-    for head, prediction in (agent.values, 10.0), (agent.rewards, 4.0):
-        head.adapt(tf.constant([prediction]), tf.constant([True]))
-    agent.values.adapt = lambda returns, mask: targets.append(returns[mask]) or returns
-    agent.loss(two_episodes(last_discount), None)
+def test_returns_at_an_episodes_end(value, last_discount, reward_model, expected):
+    agent, targets = predicting(value, discount=0.5, trace_decay=0.5, reward_model=reward_model)
+    agent.loss(two_episodes(agent, last_discount), None)
     assert targets[0].numpy() == pytest.approx(expected)
 
 
-def test_a_final_observation_is_valued_with_its_memory():
-    agent = definition(memory_decay=0.5)
-    agent.features = lambda inputs, memory: memory
-    assert agent.sequence_features(two_episodes(1)).numpy().ravel().tolist() == [0, 1, 2.5, 0, 1]
+@pytest.mark.parametrize(("gap", "penalty"), [(0.25, 0.2), (3.0, 0.4)])
+def test_a_worse_action_loses_a_share_of_its_gap_up_to_a_limit(gap, penalty):
+    agent, _ = predicting(10.0, reward_model=False)
+    agent.network.values.biases.assign([[0, gap / 2, 0]])  # Advantages have a gain of 2.
+    agent.network.values.adapt = lambda returns, _: tf.constant([[0.5], [-0.5], [0], [-0.5]]) * gap
+    # Those targets are the outputs, so only the penalties of action 1's two steps are left.
+    loss = agent.loss(two_episodes(agent, 0), None).value
+    assert loss.numpy() == pytest.approx([0.5 * 2 * penalty**2 / 4], rel=1e-4)
 
 
-@pytest.mark.parametrize(("softness", "expected"), [(0, 1), (1, 1 / (1 + np.exp(-1)))])
-def test_the_bootstrap_is_soft_and_legal(softness, expected):
-    q, legal = tf.constant([[0.0, 1, 50]]), tf.constant([[True, True, False]])
-    assert definition(softness=softness).soft_value(q, legal).numpy() == pytest.approx([expected])
+def test_a_final_observation_remembers_the_last_step_but_is_no_later():
+    agent, _ = predicting(0.0, memory_size=8)  # Two steps of four numbers, and then the sums.
+    memory = agent.read(two_episodes(agent, 1))[1].numpy()
+    deviations = 0.2 / np.std([1, 2, 3, 1, 2])
+    assert memory[2, :4] == pytest.approx([np.tanh(0.3 * deviations), 0, 1, np.tanh(0.02)])
+    assert set(memory[2, 4:]) == {2}
+    assert memory[[0, 1, 3, 4], 0].tolist() == [1, 2, 4, 5]
+
+
+def test_the_reservoir_keeps_the_latest_steps_in_order_and_sums_them_all():
+    reservoir = Reservoir(inputs=1, num_actions=1, window=6)
+    reservoir.update(tf.constant([-50.0, 10]))
+    memory = tf.zeros([1, reservoir.size])
+    for seen, reward in (0.1, 0.0), (0.2, 0.0), (0.3, 25.0):
+        memory = reservoir(memory, tf.constant([[seen, 1]]), tf.constant([reward]))
+    latest, quick, slow = np.split(memory[0], [6, 6 + 27])
+    assert latest == pytest.approx([0.3, 1, np.tanh(0.5), 0.2, 1, 0])
+    assert quick[:2] == pytest.approx([0.3 + 0.16 + 0.064, 2.44])
+    assert slow[1] == pytest.approx(1 + 0.995 + 0.995**2)
+
+
+@pytest.mark.parametrize("size", [3, 100, 2_000])
+def test_inputs_do_not_depend_on_their_units(size):
+    rng = np.random.default_rng(0)
+    x = rng.integers(4, size=(256, size)).astype(np.float32)
+
+    def read(values):
+        reader = InputReader(Array([size], np.float32), decorrelate=True, detail=True)
+        reader(tf.constant(values), learn=True)
+        reader.refresh()
+        return reader(tf.constant(values))
+
+    scales = np.float32(2.0 ** rng.integers(-20, 20, size))
+    plain, changed = read(x), read((x + 64) * scales)
+    assert plain.detail.shape[1] == {3: 9, 100: 100, 2_000: 0}[size]
+    assert np.var(plain.vector) == pytest.approx(1, abs=0.05)
+    for ours, theirs in zip(tree.flatten(plain), tree.flatten(changed), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+def test_images_are_kept_for_the_convolutions_and_summarised_by_thumbnails():
+    spec = {"camera": Array([3, 48, 36], np.uint8), "speed": Array([2], np.float32)}
+    reader = InputReader(spec, decorrelate=True, detail=True)
+    camera = np.zeros([2, 3, 48, 36], np.uint8)
+    camera[0, 1, :4, 3:6] = 255
+    inputs = reader({"camera": tf.constant(camera), "speed": tf.zeros([2, 2])}, learn=True)
+    assert (inputs.vector.shape[1], inputs.summary.shape[1]) == (2, 2 + 12 * 12 * 3)
+    assert np.flatnonzero(inputs.summary[0]).tolist() == [2 + 3 + 1]
+    np.testing.assert_array_equal(*inputs.images, camera)
+
+
+def test_a_gate_opens_only_for_an_input_that_helps():
+    tf.random.set_seed(0)
+    layer, optimizer = GatedLinear(2, 1, gain=0.04, penalty=2.0), snt.optimizers.Adam(0.01)
+
+    @tf.function
+    def train():
+        for _ in tf.range(1_000):
+            x, noise = tf.random.normal([64, 2]), tf.random.normal([64, 1])
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(layer(x) - 0.3 * x[:, :1] - noise))
+            variables = layer.trainable_variables
+            optimizer.apply(tape.gradient(loss, variables), variables)
+            layer.decay(0.01)
+
+    train()
+    useful, useless = layer(tf.eye(2)).numpy().ravel()
+    # The decay keeps it below 0.3. With its first gain, it could not get above 0.04 / 2.
+    assert 0.15 < useful < 0.3
+    assert abs(useless) < 0.01
+
+
+def test_what_was_seen_in_the_last_64_steps_is_not_new():
+    tf.random.set_seed(0)
+    novelty, rows = EpisodicNovelty(70), tf.eye(70)
+    recent, found = novelty.initial_state(), []
+    for index in [*range(65), 1, 0]:
+        new, recent = novelty(rows[index : index + 1], recent)
+        found.append(float(new[0]))
+    assert min(found[:65]) > 0.9
+    assert found[65:] == pytest.approx([0, 1], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("exploiter", "explorer", "expected"),
+    [
+        ([(-200, 1)], [(-200, 1)], 0.6),  # Exploring costs nothing.
+        ([(0, 0)], [(-0.01, 0.7)], 0.6),  # Costs have taught the exploiter to do nothing.
+        ([(-100, 1)], [(-200, 1)] * 5, 0.6 / 6),
+        ([(1e-6, 0.1)], [(0, 0.1)] * 5, 0.6 / 6),
+        # The explorer's mean is 0 and its variance 4, so a lead of 1 proves little.
+        ([(1, 1)], [(-4, 1), (1, 1)], 0.6 / (1 + 2 / 5)),
+    ],
+)
+def test_the_explorers_share(exploiter, explorer, expected):
+    schedule = ExplorationSchedule(0.6)
+    for explored, episodes in enumerate([exploiter, explorer]):
+        for total, rewarded in episodes:
+            schedule.record(explored, total, rewarded)
+    assert schedule.share() == pytest.approx(expected)
+
+
+def test_an_endless_episode_changes_players_and_a_held_action_must_be_legal():
+    observations = {"legal_actions": Array([3], bool), "x": Array([1], np.float32)}
+    spec = SPEC._replace(observations=observations, actions=berus.specs.DiscreteArray(3))
+    agent = make_agent("generalist", spec, {"explorer_share": 1, "longest_hold": 10**6})
+    assert agent._policy.on_numpy
+    observation = {"legal_actions": np.ones(3, bool), "x": np.float32([0])}
+    agent.observe_first(dm_env.restart(observation))
+    agent._policy.set_state(0, "stickiness", 1)
+    for _ in range(2_000):
+        action = agent.select_action(observation)
+        assert observation["legal_actions"][action]
+        observation = {**observation, "legal_actions": np.arange(3) != action}
+        agent.observe(action, dm_env.transition(np.float32(0), observation))
+    assert agent._policy.save()["counts"].tolist() == [0, 1]
+    assert agent._policy.get_state(0)["stickiness"] < 1
 
 
 @pytest.mark.long
 def test_the_size_of_rewards_changes_no_action(play):
-    def actions(scale):
-        environment = RewardScale(berus.environments.load("bsuite:bandit/0", 0), scale)
+    def rewards(scale):
+        environment = wrappers.RewardScale(berus.environments.load("bsuite:bandit/0", 0), scale)
         agent = make_agent("generalist", berus.make_environment_spec(environment), {"n_step": 4})
-        return np.divide(play(agent, environment, 600), scale).tolist()
+        return np.divide(play(agent, environment, 1_000), scale).tolist()
 
-    small = actions(2.0**-10)  # Powers of two round alike.
-    assert small == actions(2.0**10)
-    assert np.mean(small[-100:]) > 0.85
-
-
-@pytest.mark.long
-def test_it_remembers_a_cue(final_return):
-    assert final_return("generalist", "probe:memory?delay=20", 4_000) > 0.9
+    small = rewards(2.0**-10)  # Powers of two round alike.
+    assert small == rewards(2.0**10)
+    assert np.mean(small[-200:]) > 0.8
 
 
 @pytest.mark.long
-def test_it_opens_a_lock_that_random_actions_would_not(final_return):
-    assert final_return("generalist", "probe:exploration?length=24", 8_000, episodes=1) == 1
+def test_it_needs_its_memory_to_name_the_symbol_of_six_steps_ago(final_return):
+    assert final_return("generalist", "shifted:lag", 12_000) > 0.9
+    assert final_return("generalist", "shifted:lag", 12_000, {"memory_size": 0}) < 0.45
 
 
-def test_the_bonus_ends_when_the_counts_overflow(corridor):
-    environment = corridor()
-    spec = berus.make_environment_spec(environment)
-    agent = make_agent("generalist", spec, {"map_capacity": 20, "min_replay_size": 100})
-    policy = agent._policy
-    assert isinstance(policy, CountBonusPolicy)
-    assert policy.on_numpy
-
-    def bonus_after(observations):
-        agent.observe_first(timestep := environment.reset())
-        agent.observe(agent.select_action(timestep.observation), environment.step(0))
-        for observation in observations:
-            agent.observe_first(timestep)
-            agent.select_action(np.float32(observation))
-        return policy.get_state(0)["bonus"]
-
-    start = environment.reset().observation
-    assert bonus_after([start]).any()
-    assert not bonus_after([*np.arange(100).reshape(20, 5), start]).any()
-
-
-@pytest.mark.parametrize(
-    ("reward", "penalty", "varied"), [(0, 1, True), (1, 1, False), (0, 0, False)]
-)
-def test_evaluation_leaves_a_loop_that_pays_nothing(reward, penalty, varied, tmp_path):
-    spec = definition().spec
-    agent = make_agent("generalist", spec, {"repeat_penalty": penalty})
-    agent.definition.values.biases.assign([[0, 1.25, 0]])  # Action 0 is better by 2.5 errors.
-    agent.save_policy(tmp_path / "policy.npz")
-    actor, wall, actions = load_policy(tmp_path / "policy.npz"), np.float32([1]), []
-    actor.observe_first(dm_env.restart(wall))
-    for _ in range(5):
-        actions.append(actor.select_action(wall))
-        actor.observe(actions[-1], dm_env.transition(np.float32(reward), wall))
-    assert actions == [0, 0, 0, varied, 0]
+@pytest.mark.long
+def test_it_needs_its_explorer_to_open_a_noisy_rotated_lock(final_return):
+    assert final_return("generalist", "shifted:rotated_lock", 25_000) > 0.9
+    assert final_return("generalist", "shifted:rotated_lock", 25_000, {"explorer_share": 0}) < 0.1

@@ -111,7 +111,8 @@ def test_a_policy_in_python_follows_the_weights_and_is_saved_with_them(tmp_path)
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("name", "kind"), [("mcts", "MCTS"), ("generalist", "Generalist"), ("agent57", "Agent57")]
+    ("name", "kind"),
+    [("mcts", "MCTS"), ("bsuite_specialist", "BsuiteSpecialist"), ("agent57", "Agent57")],
 )
 def test_a_copy_of_a_package_saves_and_loads_its_own_policy(
     name, kind, tmp_path, monkeypatch, play, corridor

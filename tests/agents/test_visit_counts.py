@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from berus.agents.generalist.visit_counts import TERMINAL, VisitCounts
+from berus.agents.bsuite_specialist.visit_counts import TERMINAL, VisitCounts
 
 
 def test_bonuses_are_the_roots_of_uncertainties():

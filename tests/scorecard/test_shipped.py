@@ -27,8 +27,8 @@ def test_dqn_comes_whole():
     assert run["mean"] == pytest.approx(0.486, abs=0.001)
 
 
-def test_generalist_comes_whole():
-    run = berus.report("berus:generalist").to_dict()["berus:generalist"]
+def test_bsuite_specialist_comes_whole():
+    run = berus.report("berus:bsuite_specialist").to_dict()["berus:bsuite_specialist"]
     assert (run["status"], run["coverage"]["finished"]) == ("complete", 468)
     assert run["mean"] == pytest.approx(0.833, abs=0.001)
     assert min(run["categories"].values()) == pytest.approx(0.716, abs=0.001)

@@ -1,10 +1,10 @@
-"""One agent for tasks of unknown scale, noise, horizon and need of memory.
+"""One agent for tasks of unknown units, encoding, noise, and need of memory or exploration.
 
-`agent.py` has the options, the network and the loss. `policy.py` adds the exploration bonus while
-acting, from the counts in `visit_counts.py`.
+`agent.py` has the options, the acting and the losses. `inputs.py` and `memory.py` make what
+`network.py` reads. `novelty.py` gives the explorer its reward, and `policy.py` decides which
+episodes it plays.
 """
 
 from .agent import Generalist, GeneralistConfig
-from .policy import CountBonusPolicy, CountBonusSettings
 
-__all__ = ["CountBonusPolicy", "CountBonusSettings", "Generalist", "GeneralistConfig"]
+__all__ = ["Generalist", "GeneralistConfig"]

@@ -1,13 +1,9 @@
-"""One agent for tasks of unknown scale, noise, horizon and need of memory.
+"""One agent for tasks of unknown units, encoding, noise, and need of memory or exploration.
 
-It follows no single paper. A dueling MLP learns Peng's Q(lambda) from prioritised sequences, with
-no target network. Its returns sum a reward model's predictions, and bootstrap from a softmax of
-the values. Its memory is a decaying sum of past observations, which needs no backpropagation
-through time. It explores with a count bonus, and with an epsilon that falls.
-
-It does not depend on the task's units. Inputs are divided by their largest absolute values, and
-values and rewards are normalised by PopArt. The softmax's temperature and the bonus are multiples
-of the running standard deviation of the TD error.
+It follows no single paper. One network learns two sets of Q-values from replayed sequences, by
+Peng's Q(lambda) with no target network: the exploiter's, of the task's rewards, and the explorer's,
+of novelty. Each episode is played by one of the two. Inputs are whitened and targets are normalised
+by PopArt, so no option is in the task's units.
 """
 
 import dataclasses
@@ -17,7 +13,7 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from berus import losses
+from berus import losses, networks
 from berus.adders import EndBehavior, RowKind
 from berus.agents.definition import (
     AgentDefinition,
@@ -29,100 +25,100 @@ from berus.agents.definition import (
     Tensor,
     Update,
 )
-from berus.agents.experience import ReplayConfig, Replayed, masked_sequences
+from berus.agents.experience import ReplayConfig, Replayed, Rollout, masked_sequences
 from berus.agents.exploration import epsilon_greedy, legal_actions
 from berus.agents.policy import Policy, PolicyContext
 from berus.agents.sequences import as_rollout, continues, merge_time, time_first
+from berus.agents.traced_policy import TracedPolicy
 from berus.config import Count, Fraction, Natural, NonNegative, Positive, Widths
-from berus.losses import mask_illegal, sequence_priority
-from berus.networks import (
-    FadingMemory,
-    FourierFeatureLayer,
-    MaxAbsLinear,
-    PopArtHead,
-    RunningMoments,
-    flat_floats,
-    flat_size,
-    normalized_relu,
-    trainable_variables,
-)
 from berus.specs import Array, EnvironmentSpec
 from berus.types import MaskedStep, NestedTensor
 
-from .policy import CountBonusPolicy, CountBonusSettings
+from .inputs import InputReader, Inputs
+from .memory import Reservoir
+from .network import Network
+from .novelty import EpisodicNovelty, LifelongNovelty
+from .policy import ExploringPolicy
 
 __all__ = ["Generalist", "GeneralistConfig"]
 
-_STATISTICS_DECAY = 0.99
-_MIN_TD_DEVIATION = 1e-3
-"""The bonus must still count while every reward, and so every TD error, has been 0."""
+_LARGEST_GAP = 0.5
+"""Only gaps below this, in deviations of the returns, are widened. Without a limit, wider gaps
+raise the deviation and with it the values' noise, which widens the gaps, until they diverge."""
+_EXPLORER_NOISE = 0.03
+_NEARLY_GREEDY = 0.1
+_SLOW_PERIOD = 16
+"""Updates between two refreshes of the whitening and of the averaged weights."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GeneralistConfig(ReplayConfig):
     """The options of `Generalist`."""
 
-    discount: Fraction = 0.999
+    discount: Fraction = 0.995
     n_step: Count = 16
     """Steps in each replayed sequence, and so the most rewards summed before bootstrapping."""
     batch_size: Count = 8
     """Sequences in each update."""
-    replay_capacity: Count = 16_384
+    replay_capacity: Count = 8_192
     min_replay_size: Count = 4
-    updates_per_step: Positive = 0.5
+    updates_per_step: Positive = 0.25
     """Updates for each environment step, at first."""
+    fused_updates: Count = 8
     priority_exponent: NonNegative = 0.6
-    slowdown_steps: Positive | None = 5_000
+    slowdown_steps: Positive | None = 10_000
     """Updates per step fall as `1 / sqrt(1 + steps / this)`."""
     learning_rate: Positive = 2e-3
     """Adam's step size, at first."""
     annealing_updates: Positive = 1_000
     """The step size falls as `1 / sqrt(1 + updates / this)`."""
-    trace_decay: Fraction = 0.9
+    averaged_updates: Count = 200
+    """Evaluation uses an average of the weights over about this many updates."""
+    trace_decay: Fraction = 0.8
     """Lambda: how far returns rest on later rewards instead of values."""
-    softness: NonNegative = 1.0
-    """Temperature of the bootstrap's softmax, in deviations of the TD error; 0 is the maximum."""
+    gap_weight: Fraction = 0.8
+    """Advantage learning: the share of its gap to the best action that an action's target loses."""
     reward_model: bool = True
     """Returns sum predicted rewards instead of real ones, which takes out the noise."""
-    hidden_sizes: Widths = (64, 64)
+    hidden_sizes: Widths = (128, 64)
     """Widths of the network's hidden layers."""
-    signs: bool = True
-    """The network also reads the sign of each input."""
-    frequencies: tuple[Positive, ...] = (8.0, 16.0, 32.0)
-    """Frequencies of the Fourier features: sines of each input, scaled to [-1, 1]."""
-    wave_penalty: NonNegative = 1.0
-    """Weight decay on the Fourier features, so that they count only where they help."""
-    most_wave_inputs: Natural = 64
-    """An observation with more numbers than this gets no Fourier features."""
-    memory_size: Natural = 64
-    """Decaying sums of past observations. A larger observation is projected down at random."""
-    memory_decay: Fraction = 0.99
-    """Those sums are multiplied by this at each step."""
-    memory_penalty: NonNegative = 8.0
-    """Weight decay on the layer that reads those sums."""
-    map_capacity: Natural = 4_096
-    """Distinct observations whose actions are counted. With more, the bonus ends for good."""
-    bonus_weight: NonNegative = 2.0
-    """Weight of the bonus for seldom tried actions, in deviations of the TD error."""
-    repeat_penalty: NonNegative = 1.0
-    """Penalty, in those units, for each use of an action on an observation since a reward."""
-    epsilon_steps: Positive = 100
+    decorrelate: bool = True
+    """Up to 160 inputs are decorrelated as well as standardised."""
+    detail: bool = True
+    """The network also reads sines or ranks of the inputs, to tell close values apart."""
+    memory_size: Natural = 128
+    """The most numbers that the latest steps take in the memory. With 0, it is not read at all."""
+    action_noise: NonNegative = 0.1
+    """The deviation of the noise on the exploiter's values, in deviations of the returns."""
+    evaluation_noise: NonNegative = 0.03
+    """The same in evaluation, where it breaks loops between actions of nearly equal value."""
+    epsilon_steps: Positive = 200
     """The chance of a random action falls as `1 / (1 + steps / this)`."""
-    epsilon: Fraction = 0.002
+    epsilon: Fraction = 0.005
     """The least that this chance becomes."""
+    explorer_share: Fraction = 0.7
+    """The explorer's share of the episodes, until the exploiter earns more. It may be 0."""
+    explorer_discount: Fraction = 0.97
+    """The explorer's gamma."""
+    explorer_trace_decay: Fraction = 0.7
+    """The explorer's lambda."""
+    episodic_novelty: bool = True
+    """The explorer gets nothing for an observation that it has just seen."""
+    longest_hold: Count = 30
+    """The longest mean time for which the explorer holds an action."""
 
 
 class Generalist(AgentDefinition):
-    """Scale-invariant Q(lambda) with a fading memory and count-based exploration.
+    """Scale-free Q(lambda) with a reservoir for memory, and an explorer that seeks novelty.
 
     Attributes:
-        memory: Updates the decaying sums of past observations.
-        sight: The part of the first layer that reads the observation.
-        recall: The part that reads the memory.
-        torso: The other hidden layers.
-        values: The head for Q-values.
-        rewards: The head that predicts each action's reward.
-        errors: The running moments of the TD error.
+        reader: Whitens the observations.
+        reservoir: Keeps the memory of the episode.
+        memory_scale: Standardises that memory.
+        network: The torso and the three heads.
+        average: The same with averaged weights, for evaluation.
+        lifelong: An observation's novelty in the run.
+        episodic: Its novelty in the episode.
         learning_rate: Adam's present step size.
         age: The number of updates so far.
     """
@@ -134,144 +130,192 @@ class Generalist(AgentDefinition):
 
     def __init__(self, spec: EnvironmentSpec, config: GeneralistConfig) -> None:
         super().__init__(spec, config)
-        inputs, actions = flat_size(spec.observations), spec.actions.num_values
-        first, *others = config.hidden_sizes
-        frequencies = config.frequencies if inputs <= config.most_wave_inputs else ()
-        self.memory = FadingMemory(inputs, config.memory_size, config.memory_decay)
-        self.sight = FourierFeatureLayer(inputs, first, signs=config.signs, frequencies=frequencies)
-        self.recall = MaxAbsLinear(self.memory.size, first, deviation=0.0)
-        self.torso = snt.nets.MLP(others, activation=normalized_relu, activate_final=True)
-        width = config.hidden_sizes[-1]
-        self.values = PopArtHead(width, actions, _STATISTICS_DECAY, min_relative_scale=0.01)
-        self.rewards = PopArtHead(width, actions, _STATISTICS_DECAY, min_relative_scale=1.0)
-        self.errors = RunningMoments(decay=_STATISTICS_DECAY)
+        actions, observations = spec.actions.num_values, spec.observations
+        self.reader = InputReader(
+            observations, decorrelate=config.decorrelate, detail=config.detail
+        )
+        self.reservoir = Reservoir(self.reader.summary_size, actions, config.memory_size)
+        self.memory_scale = networks.Whitener(self.reservoir.size)
+        remembered = self.reservoir.size if config.memory_size else 0
+        self.network = Network(self.reader, remembered, actions, config.hidden_sizes)
+        self.lifelong = LifelongNovelty(self.reader.summary_size, actions)
+        self.episodic = EpisodicNovelty(self.reader.summary_size)
         self.learning_rate = tf.Variable(config.learning_rate, trainable=False)
-        self.age = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.features(tf.zeros([1, inputs]), tf.zeros([1, self.memory.size]))  # Creates variables.
+        self.age = tf.Variable(0.0, trainable=False)
 
-    def features(self, inputs: Tensor, memory: Tensor) -> Tensor:
-        """What both heads read, [B, F], from flat observations and the memory before them."""
-        return self.torso(normalized_relu(self.sight(inputs) + self.recall(memory)))
+        inputs = self.reader(networks.zero_batch(observations))  # The calls create the variables.
+        self.features(self.network, inputs, tf.zeros([1, self.reservoir.size]))
+        self.lifelong(inputs.summary)
+        self.average = networks.clone(self.network)
 
-    def td_deviation(self) -> Tensor:
-        """The running standard deviation of the TD error, in the value head's normalised units."""
-        return tf.maximum(self.errors.deviation(0.0) / self.values.scale(), _MIN_TD_DEVIATION)
+    def features(self, network: Network, inputs: Inputs, memory: Tensor) -> Tensor:
+        """What the heads of `network` read, [B, F]."""
+        return network(inputs, self.memory_scale(memory), self.reader.inverse_length())
 
     def initial_state(self, noise: Noise) -> NestedTensor:
-        """An empty memory, and the bonus that `CountBonusPolicy` sets before each step."""
-        bonus = tf.zeros([1, self.spec.actions.num_values])
-        return {"memory": tf.zeros([1, self.memory.size]), "bonus": bonus}
+        """An empty memory. `ExploringPolicy` sets "explores" and "stickiness"."""
+        return {
+            "memory": tf.zeros([1, self.reservoir.size]),
+            "choice": tf.zeros([1, self.reservoir.choice_size]),
+            "recent": self.episodic.initial_state(),
+            "action": tf.fill([1], -1),
+            "explores": tf.zeros([1, 1], tf.bool),
+            "stickiness": tf.zeros([1, 1]),
+        }
 
     def act(self, observation: NestedTensor, situation: Situation) -> Decision:
-        """Epsilon-greedy in the values plus the bonus. The memory is stored with the step."""
-        config, memory, bonus = self.config, situation.state["memory"], situation.state["bonus"]
-        inputs = flat_floats(observation, self.spec.observations)
-        q = self.values(self.features(inputs, memory)) + self.td_deviation() * bonus  # [B, A]
-        epsilon = 0.0
-        if not situation.evaluation:
+        """Greedy in noisy values. The memory and the episodic novelty are stored with the step."""
+        config, state, noise = self.config, dict(situation.state), situation.noise
+        inputs, inverse_length = self.reader(observation), self.reader.inverse_length()
+        state["memory"] = self.reservoir(state["memory"], state["choice"], situation.reward)
+        network = self.average if situation.evaluation else self.network
+        features = self.features(network, inputs, state["memory"])
+        q = network.values(features)  # [B, A]
+        jitter = noise.normal(q.shape)
+
+        if situation.evaluation:
+            q, epsilon, extras = q + config.evaluation_noise * jitter, 0.0, ()
+        else:
+            unit_rows = inputs.summary * inverse_length
+            new, state["recent"] = self.episodic(unit_rows, state["recent"])
+            bonus = self.bonus(self.lifelong(unit_rows), new) / network.novelty.scale()
+            holds = tf.cast(noise.uniform([q.shape[0], 1]) < state["stickiness"], tf.float32)
+            held = holds * tf.one_hot(state["action"], q.shape[1], on_value=1e9)
+            curious = network.novelty(features) + bonus + _EXPLORER_NOISE * jitter + held
+            q = tf.where(state["explores"], curious, q + config.action_noise * jitter)
             decayed = config.epsilon_steps / (config.epsilon_steps + situation.steps)
             epsilon = tf.maximum(decayed, config.epsilon)
-        action = epsilon_greedy(q, epsilon, situation.noise, legal_actions(observation))
-        state = {**situation.state, "memory": self.memory(memory, inputs)}
-        return Decision(action, state, extras=memory)
+            extras = state["memory"], new
+
+        action = tf.cast(epsilon_greedy(q, epsilon, noise, legal_actions(observation)), tf.int32)
+        choice = self.reservoir.choice(inputs.summary, inverse_length, action)
+        return Decision(action, {**state, "action": action, "choice": choice}, extras)
 
     def make_policy(self, context: PolicyContext) -> Policy:
-        """`act` with the bonus. Evaluation keeps the repeat penalty, but has no visit counts."""
-        settings = CountBonusSettings(
-            num_actions=self.spec.actions.num_values,
-            map_capacity=0 if context.evaluation else self.config.map_capacity,
-            bonus_weight=self.config.bonus_weight,
-            repeat_penalty=self.config.repeat_penalty,
-        )
-        return CountBonusPolicy(*CountBonusPolicy.trace(self, context), settings, context.rng)
+        """In training, `act` is told who plays each episode."""
+        if context.evaluation:
+            return TracedPolicy.of(self, context)
+        options = self.config.explorer_share, self.config.longest_hold
+        return ExploringPolicy(*TracedPolicy.trace(self, context), context.rng, *options)
 
     def experience(self) -> Replayed:
         """Sequences of `n_step` steps, which do not overlap and run on across episodes."""
-        length, memory = self.config.n_step, Array([self.memory.size], np.float32)
+        length = self.config.n_step
+        extras = Array([self.reservoir.size], np.float32), Array([], np.float32)
         return Replayed(
-            *masked_sequences(self.spec, length + 1, length, memory, EndBehavior.CONTINUE),
+            *masked_sequences(self.spec, length + 1, length, extras, EndBehavior.CONTINUE),
             self.config,
             steps_per_item=length,
             slowdown_steps=self.config.slowdown_steps,
         )
 
     def objectives(self) -> Sequence[Objective]:
-        """Adam minimises `loss` over the whole network."""
-        modules = self.sight, self.recall, self.torso, self.values, self.rewards
-        optimizer = snt.optimizers.Adam(self.learning_rate)
-        return [Objective("loss", self.loss, trainable_variables(modules), optimizer)]
+        """Adam minimises `loss` over the network and the novelty's predictor."""
+        variables = networks.trainable_variables((self.network, self.lifelong))
+        return [Objective("loss", self.loss, variables, snt.optimizers.Adam(self.learning_rate))]
 
     def loss(self, batch: MaskedStep, seed: Tensor) -> Loss:
-        """The squared, normalised errors of the values and of the reward model.
+        """The squared, normalised errors of the three heads, and the predictor's error.
 
         Like batch normalisation, it updates the running statistics as it goes.
         """
-        config, steps = self.config, as_rollout(batch)  # [T, B]
-        features = self.sequence_features(batch)  # [B * (T + 1), F]
+        config, network, steps = self.config, self.network, as_rollout(batch)  # [T, B]
+        inputs, memory = self.read(batch)
+        features = _by_time(self.features(network, inputs, memory), batch)  # [T + 1, B, F]
+        legal = legal_actions(time_first(batch.observation))
 
-        def by_time(rows: Tensor) -> Tensor:
-            return time_first(tf.reshape(rows, [*batch.mask.shape, -1]))  # [T + 1, B, A]
-
-        def normalized_error(head: PopArtHead, targets: Tensor, mask: Tensor) -> Tensor:
-            targets = head.adapt(targets, mask)
-            outputs = losses.select(by_time(head(features))[:-1], steps.action)
-            return tf.where(mask, targets - outputs, 0.0)  # [T, B]
-
-        legal = legal_actions(batch.observation)
-        q = by_time(self.values.predict(features))  # [T + 1, B, A]
-        v_t = self.soft_value(q, None if legal is None else time_first(legal))[1:]  # [T, B]
-
-        r_t, reward_loss = steps.reward, 0.0
+        r_t, loss = steps.reward, 0.0
         if config.reward_model:
             # A terminal reward often decides the episode, and is too rare to be predicted well.
             modelled = steps.mask & (steps.discount > 0)
-            predicted = losses.select(by_time(self.rewards.predict(features))[:-1], steps.action)
+            predicted = losses.select(network.rewards.predict(features)[:-1], steps.action)
             r_t = tf.where(modelled, predicted, steps.reward)
-            reward_loss = tf.square(normalized_error(self.rewards, steps.reward, modelled))
+            loss += tf.square(_error(network.rewards, features, steps, steps.reward, modelled))
 
-        discount_t = config.discount * steps.discount
+        q = network.values.predict(features)  # [T + 1, B, A]
+        v = tf.reduce_max(losses.mask_illegal(q, legal), axis=-1)
+        bound = self.reservoir.largest_reward / max(1 - config.discount, 1e-9)
+        v_t, discount_t = tf.clip_by_value(v[1:], -bound, bound), config.discount * steps.discount
         returns = losses.lambda_returns(r_t, discount_t, v_t, continues(steps), config.trace_decay)
-        td_error = normalized_error(self.values, returns, steps.mask)  # [T, B]
-        self.errors.update(td_error * self.values.scale(), steps.mask)
+        gap = (v[:-1] - losses.select(q[:-1], steps.action)) / network.values.scale()
+        penalty = tf.where(steps.mask, config.gap_weight * tf.minimum(gap, _LARGEST_GAP), 0.0)
+        td_error = _error(network.values, features, steps, returns, steps.mask) - penalty
+        loss += tf.square(td_error)
+        priority = losses.sequence_priority(td_error, steps.mask)
 
-        loss = 0.5 * tf.reduce_mean(tf.square(td_error) + reward_loss, axis=0)  # [B]
-        value = losses.masked_mean(v_t, steps.mask)
-        metrics = {"value": value, "td_deviation": self.td_deviation()}
-        return Loss(loss, sequence_priority(td_error, steps.mask), metrics)
+        if config.explorer_share:
+            errors = _by_time(self.lifelong(inputs.summary * self.reader.inverse_length()), batch)
+            taken = tf.where(steps.mask, losses.select(errors[:-1], steps.action), 0.0)
+            self.lifelong.errors.update(taken, steps.mask)
+            bonus = self.bonus(errors, time_first(batch.extras[1]))  # [T + 1, B, A]
+            td_error = self.explorer_error(features, steps, bonus, legal)
+            loss += tf.square(td_error) + taken
+            priority += losses.sequence_priority(td_error, steps.mask)
 
-    def sequence_features(self, batch: MaskedStep) -> Tensor:
-        """The `features` of all rows, [B * (T + 1), F]. It first updates the inputs' scales."""
-        inputs = flat_floats(merge_time(batch.observation), self.spec.observations)
-        stored, final = merge_time((batch.extras, batch.mask == int(RowKind.FINAL)))
-        # No memory is stored with a final observation, so it is computed from the row before.
-        memory = tf.where(final[:, None], tf.roll(self.memory(stored, inputs), 1, 0), stored)
-        self.sight.linear.update_scale(inputs)
-        self.recall.update_scale(memory)
-        return self.features(inputs, memory)
+        metrics = {"value": losses.masked_mean(v_t, steps.mask), "scale": network.values.scale()}
+        return Loss(0.5 * tf.reduce_mean(loss, axis=0), priority, metrics)
 
-    def soft_value(self, q: Tensor, legal: Tensor) -> Tensor:
-        """The value to bootstrap from: the mean of `q`, [..., A], under its own softmax.
+    def bonus(self, errors: Tensor, new: Tensor) -> Tensor:
+        """The explorer's reward for each action, [..., A], from the two kinds of novelty."""
+        bonus = self.lifelong.bonus(errors)
+        return bonus * new[..., None] if self.config.episodic_novelty else bonus
 
-        The maximum of noisy values is too high, and that bias adds up over a long horizon.
+    def explorer_error(
+        self, features: Tensor, steps: Rollout, bonus: Tensor, legal: Tensor
+    ) -> Tensor:
+        """The explorer's TD error, [T, B].
+
+        Its head learns only the later bonuses. An action's own is added to that, so it counts
+        before the action has ever been taken.
         """
-        best = tf.reduce_max(mask_illegal(q, legal), axis=-1, keepdims=True)
-        if not self.config.softness:
-            return best[..., 0]
-        temperature = self.config.softness * self.td_deviation() * self.values.scale()
-        probabilities = tf.nn.softmax(mask_illegal((q - best) / temperature, legal))
-        return tf.reduce_sum(probabilities * q, axis=-1)
+        head, lambda_ = self.network.novelty, self.config.explorer_trace_decay
+        q = head.predict(features) + bonus
+        v = tf.reduce_max(losses.mask_illegal(q, legal), axis=-1)
+        # Watkins's cut. Otherwise a path that was last taken by a worse policy would stay shunned.
+        is_greedy = v[:-1] - losses.select(q[:-1], steps.action) <= _NEARLY_GREEDY * head.scale()
+        goes_on = continues(steps) & losses.next_row(is_greedy)
+        discount_t = self.config.explorer_discount * steps.discount
+        r_t = losses.select(bonus[:-1], steps.action)
+        returns = losses.lambda_returns(r_t, discount_t, v[1:], goes_on, lambda_)
+        return _error(head, features, steps, returns - r_t, steps.mask)
+
+    def read(self, batch: MaskedStep) -> tuple[Inputs, Tensor]:
+        """The inputs and the memory of all rows, [B * (T + 1), ...]. It updates their scales."""
+        rows = merge_time(batch)
+        inputs, (stored, _) = self.reader(rows.observation, learn=True), rows.extras
+        self.reservoir.update(rows.reward)
+        # No memory is stored with a final observation, so it is computed from the row before.
+        choice = self.reservoir.choice(inputs.summary, self.reader.inverse_length(), rows.action)
+        at_end = tf.roll(self.reservoir.at_end(stored, choice, rows.reward), 1, axis=0)
+        memory = tf.where(rows.mask[:, None] == int(RowKind.FINAL), at_end, stored)
+        self.memory_scale.update(memory)
+        return inputs, memory
 
     def updates(self) -> Sequence[Update]:
-        """Calls `decay` after every update."""
-        return [Update(self.decay)]
+        """Calls `decay` after every update, and `refresh` now and then."""
+        return [Update(self.decay), Update(self.refresh, period=_SLOW_PERIOD)]
 
     def decay(self, batch: MaskedStep, seed: Tensor) -> None:
         """Applies the decoupled weight decay, and lowers the learning rate."""
-        config = self.config
-        for weights, penalty in (
-            (self.recall.weights, config.memory_penalty),
-            (self.sight.fourier_weights, config.wave_penalty),
-        ):
-            weights.assign(weights * tf.exp(-penalty * self.learning_rate))
-        progress = tf.cast(self.age.assign_add(1), tf.float32) / config.annealing_updates
-        self.learning_rate.assign(config.learning_rate * tf.math.rsqrt(1 + progress))
+        self.network.decay(self.learning_rate)
+        progress = self.age.assign_add(1.0) / self.config.annealing_updates
+        self.learning_rate.assign(self.config.learning_rate * tf.math.rsqrt(1 + progress))
+
+    def refresh(self, batch: MaskedStep, seed: Tensor) -> None:
+        """Renews the whitening and the average. Early on, that is over a tenth of the updates."""
+        self.reader.refresh()
+        span = tf.minimum(float(self.config.averaged_updates), self.age / 10)
+        networks.copy_weights(self.network, self.average, tf.minimum(_SLOW_PERIOD / span, 1.0))
+
+
+def _by_time(rows: Tensor, batch: MaskedStep) -> Tensor:
+    """From [B * (T + 1), ...] to [T + 1, B, ...]."""
+    return time_first(tf.reshape(rows, [*batch.mask.shape, *rows.shape[1:]]))
+
+
+def _error(
+    head: networks.PopArtHead, features: Tensor, steps: Rollout, targets: Tensor, mask: Tensor
+) -> Tensor:
+    """The targets less the head's outputs for the actions taken, in its normalised units."""
+    targets = head.adapt(targets, mask)
+    return tf.where(mask, targets - losses.select(head(features)[:-1], steps.action), 0.0)

@@ -61,11 +61,12 @@ def make_agent(
         num_environments: Above 1, the agent is for a `VectorLoop` over that many.
         restore: A folder that `save_checkpoint` wrote, for the same definition and config.
     """
-    kind = definition_of(definition)
     checkpoint = None if restore is None else Checkpoint.read(restore)
     if checkpoint is not None:
+        if definition == "generalist" and checkpoint.is_of_the_former_generalist:
+            definition = "bsuite_specialist"
         spec = with_readings(spec, checkpoint.readings(spec))
-    agent = DefinedAgent(kind, spec, config, seed, replay, num_environments)
+    agent = DefinedAgent(definition_of(definition), spec, config, seed, replay, num_environments)
     if checkpoint is not None:
         with contextlib.ExitStack() as on_error:
             on_error.enter_context(agent).restore(checkpoint.agent)

@@ -47,6 +47,12 @@ class Checkpoint(NamedTuple):
         """The state for the agent's `restore`. None if the agent could not be saved."""
         return self.state["agent"]
 
+    @property
+    def is_of_the_former_generalist(self) -> bool:
+        """Whether it has the weights of `bsuite_specialist`, which berus 0.1.0 named so."""
+        networks = self.agent.get("networks") if isinstance(self.agent, Mapping) else None
+        return isinstance(networks, Mapping) and networks.keys() >= {"sight", "recall"}
+
     def readings(self, spec: EnvironmentSpec) -> Mapping[str, str]:
         """How the weights read each field of an environment with that spec."""
         return self.state["readings"] if "readings" in self.state else version_1_readings(spec)

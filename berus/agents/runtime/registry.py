@@ -52,7 +52,12 @@ BUILT_IN = {
     "generalist": BuiltIn(
         "generalist:Generalist",
         _DISCRETE,
-        "Scale-invariant Q(lambda) with a fading memory and count-based exploration.",
+        "Scale-free Q(lambda) with a reservoir for memory, and an explorer that seeks novelty.",
+    ),
+    "bsuite_specialist": BuiltIn(
+        "bsuite_specialist:BsuiteSpecialist",
+        _DISCRETE,
+        "Q(lambda) that counts exact observations, for small tasks in which those recur.",
     ),
     "dqn": BuiltIn(
         "dqn:DQN",

@@ -30,7 +30,7 @@ _FORMAT = Format("berus-policy", 2)
 _KINDS = {
     "random": "berus.agents.random_agent:RandomPolicy",
     "linear": "berus.agents.sarsa_lambda.agent:LinearPolicy",
-    "mapping": "berus.agents.generalist.policy:CountBonusPolicy",
+    "mapping": "berus.agents.bsuite_specialist.policy:CountBonusPolicy",
     "novelty": "berus.agents.agent57.policy:NoveltyPolicy",
     "search": "berus.agents.mcts.policy:SearchPolicy",
     "ucb": "berus.agents.ucb:UCBPolicy",

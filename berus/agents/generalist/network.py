@@ -1,0 +1,97 @@
+"""The generalist's network: one torso, and a head each for values, rewards and novelty."""
+
+from collections.abc import Sequence
+
+import sonnet as snt
+import tensorflow as tf
+
+from berus.agents.definition import Tensor
+from berus.networks import ObservationEncoder, PopArtHead, normalized_relu
+
+from .inputs import InputReader, Inputs
+
+__all__ = ["GatedLinear", "Network"]
+
+_STATISTICS_DECAY = 0.99
+_FIRST_WEIGHTS = 0.07
+"""Their deviation. The layer is normalised, so the smaller they start, the sooner they change."""
+_MEMORY_GAIN, _FOURIER_GAIN, _RANK_GAIN = 0.04, 0.2, 4.0
+_GATE_SPEED = 4.0
+_GATE_DRIFT = 0.08
+_LOG_GATE_RANGE = (-1.0, 4.0)
+
+
+class GatedLinear(snt.Module):
+    """A linear layer for inputs of which most, or all, may be of no use.
+
+    Its weights start at 0 and decay, so they are a fading sum of their gradients. Each input also
+    has a learned gain. That grows where new gradients agree with old ones, and otherwise shrinks.
+    So a useful input soon learns quickly, and the others add little noise.
+    """
+
+    def __init__(self, inputs: int, outputs: int, gain: float, penalty: float) -> None:
+        """`gain` is that of every input at first, and `penalty` is the weight decay."""
+        super().__init__()
+        self._gain, self._penalty = gain, penalty
+        self.weights = tf.Variable(tf.zeros([inputs, outputs]), name="w")
+        self.gates = tf.Variable(tf.zeros([inputs, 1]), name="gates")
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return inputs @ (self.weights * (self._gain * tf.exp(_GATE_SPEED * self.gates)))
+
+    def decay(self, learning_rate: Tensor) -> None:
+        """Call it after each step of the optimiser."""
+        self.weights.assign(self.weights * tf.exp(-self._penalty * learning_rate))
+        log_gates = _GATE_SPEED * self.gates - _GATE_DRIFT * learning_rate
+        self.gates.assign(tf.clip_by_value(log_gates, *_LOG_GATE_RANGE) / _GATE_SPEED)
+
+
+class Network(snt.Module):
+    """An MLP with RMS normalisation, behind convolutions for any images.
+
+    Attributes:
+        values: The head for the Q-values of the task's rewards.
+        rewards: The head that predicts each action's reward.
+        novelty: The head for the explorer's Q-values.
+    """
+
+    def __init__(
+        self, reader: InputReader, memory_size: int, num_actions: int, sizes: Sequence[int]
+    ) -> None:
+        """With a `memory_size` of 0, it ignores the memory."""
+        super().__init__()
+        first, *others = sizes
+        shape = [reader.vector_size, first]
+        self._weights = tf.Variable(tf.random.normal(shape, 0, _FIRST_WEIGHTS), name="w")
+        self._bias = tf.Variable(tf.random.normal([1, first], 0, 0.6 * _FIRST_WEIGHTS), name="b")
+        self._images = self._memory = self._detail = None
+        if reader.image_specs:
+            encoder = ObservationEncoder(reader.image_specs)
+            self._images = snt.Sequential([encoder, snt.Linear(first, with_bias=False)])
+        if memory_size:
+            self._memory = GatedLinear(memory_size, first, _MEMORY_GAIN, penalty=2.0)
+        if reader.detail_size:
+            gain = _RANK_GAIN if reader.has_ranks else _FOURIER_GAIN
+            self._detail = GatedLinear(reader.detail_size, first, gain, penalty=1.0)
+        self._torso = snt.nets.MLP(others, activation=normalized_relu, activate_final=True)
+        head = sizes[-1], num_actions, _STATISTICS_DECAY
+        self.values = PopArtHead(*head, min_relative_scale=0.01)
+        self.rewards = PopArtHead(*head, min_relative_scale=1.0)
+        self.novelty = PopArtHead(*head, min_relative_scale=0.01)
+
+    def __call__(self, inputs: Inputs, memory: Tensor, inverse_length: Tensor) -> Tensor:
+        """The features that the heads read, [B, F]. The memory has been standardised."""
+        total = inputs.vector @ self._weights
+        for layer, x in (self._memory, memory), (self._detail, inputs.detail):
+            if layer is not None:
+                total += layer(x)
+        total = total * inverse_length + self._bias
+        if self._images is not None:
+            total += self._images(inputs.images)
+        return self._torso(normalized_relu(total))
+
+    def decay(self, learning_rate: Tensor) -> None:
+        """Call it after each step of the optimiser."""
+        for layer in self._memory, self._detail:
+            if layer is not None:
+                layer.decay(learning_rate)

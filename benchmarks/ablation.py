@@ -15,7 +15,7 @@ import berus
 STEPS = {
     "classic/MountainCar": 25_000,
     "grid/DoorKey-5x5": 20_000,
-    "grid/MultiRoom-N4-S5": 60_000,
+    "grid/MultiRoom-N4-S5": 80_000,
     "shifted/dials": 25_000,
     "shifted/early_choice": 25_000,
     "shifted/noisy_sea": 30_000,
@@ -27,13 +27,13 @@ WITHOUT: dict[str, tuple[dict[str, Any], str]] = {
     "sines and ranks": ({"detail": False}, "classic/MountainCar"),
     "memory": ({"memory_size": 0}, "shifted/order"),
     "explorer": ({"explorer_share": 0}, "shifted/noisy_sea"),
-    "episodic novelty": ({"episodic_novelty": False}, "grid/MultiRoom-N4-S5"),
     "held actions": ({"longest_hold": 1}, "classic/MountainCar"),
     "advantage learning": ({"gap_weight": 0}, "grid/DoorKey-5x5"),
     "action noise": ({"action_noise": 0}, "grid/DoorKey-5x5"),
     "reward model": ({"reward_model": False}, "shifted/early_choice"),
     "priorities": ({"priority_exponent": 0}, "shifted/noisy_sea"),
     "averaged weights": ({"averaged_updates": 1}, "shifted/dials"),
+    "episodic novelty": ({"episodic_novelty": False}, "grid/MultiRoom-N4-S5"),
 }
 
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from bsuite.environments.deep_sea import DeepSea
 
-from berus import specs, wrappers
+from berus import environments, specs, wrappers
 
 CODE_SIZE = 32
 
@@ -34,14 +34,16 @@ class CodedSea(wrappers.EnvironmentWrapper):
 
 
 def coded_sea(seed: int) -> dm_env.Environment:
-    return CodedSea(30, seed)
+    """Of size 20, with noise and four distractors."""
+    noisy = wrappers.ObservationNoiseWrapper(CodedSea(20, seed), 0.05, seed)
+    return wrappers.DistractorWrapper(noisy, 4, seed=seed)
 
 
-def door_key(seed: int) -> dm_env.Environment:
-    """The agent's own view, without the mission's text. It needs `pip install minigrid`."""
-    from minigrid.wrappers import ImgObsWrapper
-
-    return wrappers.GymWrapper(ImgObsWrapper(gymnasium.make("MiniGrid-DoorKey-5x5-v0")), seed=seed)
+def shifted_acrobot(seed: int) -> dm_env.Environment:
+    """Acrobot behind noise, four distractors, a rotation and other units."""
+    noisy = wrappers.ObservationNoiseWrapper(environments.load("gym:Acrobot-v1", seed), 0.02, seed)
+    rotated = wrappers.RotateObservationWrapper(wrappers.DistractorWrapper(noisy, 4, seed=seed), 0)
+    return wrappers.ObservationUnitsWrapper(rotated, layout=0)
 
 
 def empty_room(seed: int, dtype: str = "uint8", high: float = 255) -> gymnasium.Env[Any, Any]:

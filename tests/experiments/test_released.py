@@ -17,6 +17,8 @@ import tree
 import berus
 from berus.agents.runtime.checkpoint import Checkpoint
 from berus.agents.runtime.registry import load_definition
+from berus.run_record import RunRecord
+from berus.scorecard.shipped import unpack_shipped
 
 ARCHIVE = Path(__file__).parents[1] / "data" / "release-0.1.0.zip"
 EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
@@ -30,6 +32,7 @@ def _unpacked(tmp_path, monkeypatch):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*has changed")
         warnings.filterwarnings("ignore", "(?!.*has changed)Since .* was begun")  # Other versions.
+        warnings.filterwarnings("ignore", ".*is now called bsuite_specialist")
         yield
 
 
@@ -107,6 +110,52 @@ def test_a_numpy_agent_that_had_several_environments(name):
     assert started["steps"] == 2
 
 
+@pytest.mark.long
+def test_a_generalists_run_and_checkpoint_belong_to_the_bsuite_specialist():
+    run = EXPECTED["training"]["generalist"]
+    train = functools.partial(
+        berus.train, environment=run["environment"], out="generalist", steps=180, progress=False
+    )
+    spec = berus.make_environment_spec(berus.environments.load(run["environment"]))
+    config = run["options"]["config"]
+    with berus.agents.make_agent(
+        "generalist", spec, config, restore="generalist/checkpoint"
+    ) as old:
+        assert (type(old.definition).__name__, old.steps) == ("BsuiteSpecialist", 180)
+
+    assert train("bsuite_specialist", final_episodes=1)["steps"] == 180
+    assert record_of("generalist")["agent"] == "bsuite_specialist"
+    assert set(berus.report("generalist").to_frame()["group"]) == {"bsuite_specialist"}
+    with pytest.warns(UserWarning, match="as generalist is now called bsuite_specialist"):
+        assert train("generalist")["steps"] == 180
+
+    assert train("generalist", steps=2, final_episodes=0, force=True)["steps"] == 2
+    assert RunRecord.read(Path("generalist")).agent == "generalist"
+    with pytest.raises(berus.UsageError, match='was "generalist", is now "bsuite_specialist"'):
+        train("bsuite_specialist")
+
+
+@pytest.mark.long
+def test_a_generalists_sweep_goes_on_as_the_bsuite_specialist():
+    with unpack_shipped("berus:bsuite_specialist") as folder:  # It is as 0.1.0 wrote it.
+        Path("all").mkdir()
+        for name in "run.json", "bsuite_id_-_bandit-0.csv":
+            shutil.copy(folder / name, "all")
+    assert record_of("all")["agent"] == "generalist"
+    report = berus.bsuite("generalist", "bandit/0", out="all", workers=1, progress=False)
+    assert set(report.to_frame()["group"]) == {"bsuite_specialist"}
+
+
+@pytest.mark.parametrize(
+    ("configs", "expected"),
+    [({}, "bsuite_specialist"), ({"second": {"explorer_share": 0.7}}, "generalist")],
+)
+def test_a_player_is_renamed_likewise(configs, expected):
+    players = {"players": {"second": "generalist"}, "player_configs": configs}
+    RunRecord(kind="training", agent="dqn", config={}, **players).write(Path())
+    assert RunRecord.read(Path()).players == {"second": expected}
+
+
 def test_a_teams_subfolders_become_one_state_file():
     folder, run = Path("team/checkpoint"), EXPECTED["training"]["team"]
     [old] = folder.glob("team-*")
@@ -167,5 +216,6 @@ def record_of(folder):
 
 def test_every_option_added_since_says_what_stored_runs_had():
     for agent, options in EXPECTED["defaults"].items():
-        fields = dataclasses.fields(load_definition(agent).Config)
+        name = "bsuite_specialist" if agent == "generalist" else agent
+        fields = dataclasses.fields(load_definition(name).Config)
         assert {field.name for field in fields if "before" not in field.metadata} == set(options)

@@ -37,7 +37,7 @@ from berus.types import MaskedStep, NestedTensor
 from .inputs import InputReader, Inputs
 from .memory import Reservoir
 from .network import Network
-from .novelty import EpisodicNovelty, LifelongNovelty
+from .novelty import LARGEST_BONUS, EpisodicNovelty, LifelongNovelty
 from .policy import ExploringPolicy
 
 __all__ = ["Generalist", "GeneralistConfig"]
@@ -47,6 +47,7 @@ _LARGEST_GAP = 0.5
 raise the deviation and with it the values' noise, which widens the gaps, until they diverge."""
 _EXPLORER_NOISE = 0.03
 _NEARLY_GREEDY = 0.1
+"""Both are in deviations of the explorer's returns."""
 _SLOW_PERIOD = 16
 """Updates between two refreshes of the whitening and of the averaged weights."""
 
@@ -90,8 +91,6 @@ class GeneralistConfig(ReplayConfig):
     """The most numbers that the latest steps take in the memory. With 0, it is not read at all."""
     action_noise: NonNegative = 0.1
     """The deviation of the noise on the exploiter's values, in deviations of the returns."""
-    evaluation_noise: NonNegative = 0.03
-    """The same in evaluation, where it breaks loops between actions of nearly equal value."""
     epsilon_steps: Positive = 200
     """The chance of a random action falls as `1 / (1 + steps / this)`."""
     epsilon: Fraction = 0.005
@@ -164,23 +163,23 @@ class Generalist(AgentDefinition):
         }
 
     def act(self, observation: NestedTensor, situation: Situation) -> Decision:
-        """Greedy in noisy values. The memory and the episodic novelty are stored with the step."""
+        """Greedy, in training with noise. The memory and the episodic novelty are stored with the step."""
         config, state, noise = self.config, dict(situation.state), situation.noise
         inputs, inverse_length = self.reader(observation), self.reader.inverse_length()
         state["memory"] = self.reservoir(state["memory"], state["choice"], situation.reward)
         network = self.average if situation.evaluation else self.network
         features = self.features(network, inputs, state["memory"])
         q = network.values(features)  # [B, A]
-        jitter = noise.normal(q.shape)
 
-        if situation.evaluation:
-            q, epsilon, extras = q + config.evaluation_noise * jitter, 0.0, ()
-        else:
+        epsilon: Tensor = 0.0
+        extras: NestedTensor = ()
+        if not situation.evaluation:
             unit_rows = inputs.summary * inverse_length
             new, state["recent"] = self.episodic(unit_rows, state["recent"])
             bonus = self.bonus(self.lifelong(unit_rows), new) / network.novelty.scale()
             holds = tf.cast(noise.uniform([q.shape[0], 1]) < state["stickiness"], tf.float32)
             held = holds * tf.one_hot(state["action"], q.shape[1], on_value=1e9)
+            jitter = noise.normal(q.shape)
             curious = network.novelty(features) + bonus + _EXPLORER_NOISE * jitter + held
             q = tf.where(state["explores"], curious, q + config.action_noise * jitter)
             decayed = config.epsilon_steps / (config.epsilon_steps + situation.steps)
@@ -269,7 +268,8 @@ class Generalist(AgentDefinition):
         before the action has ever been taken.
         """
         head, lambda_ = self.network.novelty, self.config.explorer_trace_decay
-        q = head.predict(features) + bonus
+        most = LARGEST_BONUS / max(1 - self.config.explorer_discount, 1e-9)
+        q = tf.clip_by_value(head.predict(features), -most, most) + bonus
         v = tf.reduce_max(losses.mask_illegal(q, legal), axis=-1)
         # Watkins's cut. Otherwise a path that was last taken by a worse policy would stay shunned.
         is_greedy = v[:-1] - losses.select(q[:-1], steps.action) <= _NEARLY_GREEDY * head.scale()

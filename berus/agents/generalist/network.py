@@ -16,6 +16,9 @@ _STATISTICS_DECAY = 0.99
 _FIRST_WEIGHTS = 0.07
 """Their deviation. The layer is normalised, so the smaller they start, the sooner they change."""
 _MEMORY_GAIN, _FOURIER_GAIN, _RANK_GAIN = 0.04, 0.2, 4.0
+_HEAD_WIDTH = 64
+"""Features are scaled to move a head as much as this many would. With more noise in the values, the
+maximum over many actions feeds on it."""
 _GATE_SPEED = 4.0
 _GATE_DRIFT = 0.08
 _LOG_GATE_RANGE = (-1.0, 4.0)
@@ -47,7 +50,7 @@ class GatedLinear(snt.Module):
 
 
 class Network(snt.Module):
-    """An MLP with RMS normalisation, behind convolutions for any images.
+    """An MLP with RMS normalisation, behind convolutions for any images. The heads read all layers.
 
     Attributes:
         values: The head for the Q-values of the task's rewards.
@@ -73,8 +76,8 @@ class Network(snt.Module):
         if reader.detail_size:
             gain = _RANK_GAIN if reader.has_ranks else _FOURIER_GAIN
             self._detail = GatedLinear(reader.detail_size, first, gain, penalty=1.0)
-        self._torso = snt.nets.MLP(others, activation=normalized_relu, activate_final=True)
-        head = sizes[-1], num_actions, _STATISTICS_DECAY
+        self._layers = [snt.Linear(size) for size in others]
+        head = sum(sizes), num_actions, _STATISTICS_DECAY
         self.values = PopArtHead(*head, min_relative_scale=0.01)
         self.rewards = PopArtHead(*head, min_relative_scale=1.0)
         self.novelty = PopArtHead(*head, min_relative_scale=0.01)
@@ -88,7 +91,11 @@ class Network(snt.Module):
         total = total * inverse_length + self._bias
         if self._images is not None:
             total += self._images(inputs.images)
-        return self._torso(normalized_relu(total))
+        hidden = [normalized_relu(total)]
+        for linear in self._layers:
+            hidden.append(normalized_relu(linear(hidden[-1])))
+        features = tf.concat(hidden, axis=1)
+        return features * (_HEAD_WIDTH / features.shape[1])
 
     def decay(self, learning_rate: Tensor) -> None:
         """Call it after each step of the optimiser."""

@@ -11,10 +11,10 @@ import tensorflow as tf
 from berus.agents.definition import Tensor
 from berus.networks import RunningMoments
 
-__all__ = ["EpisodicNovelty", "LifelongNovelty"]
+__all__ = ["LARGEST_BONUS", "EpisodicNovelty", "LifelongNovelty"]
 
 _HIDDEN, _TARGETS, _MOST_TARGETS_EACH = 64, 64, 8
-_LARGEST_ERROR = 100.0
+LARGEST_BONUS = 100.0
 """In multiples of the mean error."""
 _RECENT, _KEY_SIZE = 64, 8
 _SAME = 0.003
@@ -53,7 +53,7 @@ class LifelongNovelty(snt.Module):
         """Each error over the running mean. Its root would let much that is fairly new outweigh
         the little that was never seen."""
         mean = tf.cast(self.errors.mean, tf.float32) + 1e-9
-        return tf.stop_gradient(tf.minimum(errors / mean, _LARGEST_ERROR))
+        return tf.stop_gradient(tf.minimum(errors / mean, LARGEST_BONUS))
 
 
 class EpisodicNovelty(snt.Module):

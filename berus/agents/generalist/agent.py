@@ -163,7 +163,7 @@ class Generalist(AgentDefinition):
         }
 
     def act(self, observation: NestedTensor, situation: Situation) -> Decision:
-        """Greedy, in training with noise. The memory and the episodic novelty are stored with the step."""
+        """Greedy, but noisy in training. The memory and the episodic novelty are stored."""
         config, state, noise = self.config, dict(situation.state), situation.noise
         inputs, inverse_length = self.reader(observation), self.reader.inverse_length()
         state["memory"] = self.reservoir(state["memory"], state["choice"], situation.reward)

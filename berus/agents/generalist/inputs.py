@@ -107,7 +107,7 @@ class InputReader(snt.Module):
         if not self.detail_size:
             return raw[:, :0]
         copies = tf.concat([self._vector.standardize(raw)] * len(_FREQUENCIES), axis=1)
-        return tf.sin(copies * np.repeat(np.float32(_FREQUENCIES), self.vector_size))
+        return tf.sin(copies * np.repeat(np.array(_FREQUENCIES, np.float32), self.vector_size))
 
 
 def _is_image(spec: Any) -> bool:

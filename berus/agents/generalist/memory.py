@@ -48,7 +48,7 @@ class Reservoir(snt.Module):
         self._step_size = step = self.choice_size + 1
         self._window = step * min(max(window // step, 1), _MOST_DELAYS)
         self._mixtures = _fixed(tf.random.normal([step, _PRODUCTS], 0, 2.0))
-        self._decays = np.repeat(np.float32(_DECAYS), step + _PRODUCTS)
+        self._decays = np.repeat(np.array(_DECAYS, np.float32), step + _PRODUCTS)
         self.size = self._window + len(self._decays)
         self.largest_reward = _fixed(0.0)
 

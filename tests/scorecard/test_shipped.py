@@ -100,6 +100,14 @@ def test_the_page_of_results_has_the_baselines_scores():
         assert float(re.search(row, page)[1].replace("−", "-")) == pytest.approx(score, abs=0.005)  # noqa: RUF001
 
 
+def test_the_page_of_results_has_the_generalists_scores():
+    page = (Path(__file__).parents[2] / "docs/results.md").read_text()
+    table = page.partition("## The generalist")[2].partition("###")[0].replace("\N{MINUS SIGN}", "-")
+    shown = {task: float(x) for task, x in re.findall(r"\| (\S+) \|[^|]*\| (-?[.\d]+) \|\n", table)}
+    scores = berus.report("berus:generalist").to_frame().groupby("task")["score"].mean()
+    assert shown == pytest.approx(scores.to_dict(), abs=0.005)
+
+
 def test_a_name_with_both_kinds_follows_the_users_runs(make_cell):
     make_cell("own", "CartPole-v1", [300], suite=None)
     assert berus.report("berus:dqn").kind == "bsuite"

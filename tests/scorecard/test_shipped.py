@@ -102,7 +102,9 @@ def test_the_page_of_results_has_the_baselines_scores():
 
 def test_the_page_of_results_has_the_generalists_scores():
     page = (Path(__file__).parents[2] / "docs/results.md").read_text()
-    table = page.partition("## The generalist")[2].partition("###")[0].replace("\N{MINUS SIGN}", "-")
+    table = (
+        page.partition("## The generalist")[2].partition("###")[0].replace("\N{MINUS SIGN}", "-")
+    )
     shown = {task: float(x) for task, x in re.findall(r"\| (\S+) \|[^|]*\| (-?[.\d]+) \|\n", table)}
     scores = berus.report("berus:generalist").to_frame().groupby("task")["score"].mean()
     assert shown == pytest.approx(scores.to_dict(), abs=0.005)

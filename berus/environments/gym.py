@@ -28,7 +28,8 @@ def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment
             if name not in gymnasium.registry:
                 raise _unknown_id(name, problems)
         spec = gymnasium.registry[name]
-        environment = gymnasium.make(spec, disable_env_checker=True, **_keywords(spec, options))
+        _check_names(spec, options)
+        environment = gymnasium.make(spec, disable_env_checker=True, **options)
     except (gymnasium.error.Error, ImportError) as error:
         newest = "".join(_versions_of(name)[-1:])
         advice = f" Its newest version is gym:{newest}." if newest not in ("", name) else ""
@@ -48,8 +49,7 @@ def _unknown_id(name: str, problems: list[str]) -> UsageError:
     return error if versions else UsageError(" ".join([str(error), *problems, advice]))
 
 
-def _keywords(spec: registration.EnvSpec, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Checks the names of `options`, and asks for frames, which cost nothing until rendered."""
+def _check_names(spec: registration.EnvSpec, options: Mapping[str, Any]) -> None:
     creator: Any = spec.entry_point
     if isinstance(creator, str):
         creator = registration.load_env_creator(creator)
@@ -59,6 +59,3 @@ def _keywords(spec: registration.EnvSpec, options: Mapping[str, Any]) -> dict[st
     for option in options:
         if option not in known and not takes_any:
             raise unknown("option", option, known)
-    modes = getattr(creator, "metadata", {}).get("render_modes", ())
-    draws = "rgb_array" in modes and "render_mode" in parameters.keys() - spec.kwargs.keys()
-    return {"render_mode": "rgb_array", **options} if draws else dict(options)

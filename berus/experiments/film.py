@@ -26,9 +26,6 @@ def filmed(environment: dm_env.Environment, path: Path) -> Iterator[dm_env.Envir
     """The environment, wrapped. The file is written if the block ends without an error."""
     metadata = getattr(environment, "metadata", None)
     metadata = metadata if isinstance(metadata, dict) else {}
-    inner = getattr(environment, "unwrapped", None)
-    if "rgb_array" in metadata.get("render_modes", ()) and inner and inner.render_mode is None:
-        inner.render_mode = "rgb_array"
     camera, kind = Camera(environment), encoder_for(path.suffix.lower().removeprefix("."))
     with contextlib.closing(kind(metadata.get("render_fps") or camera.frame_rate)) as encoder:
         yield _Filmed(environment, camera, encoder)

@@ -113,6 +113,14 @@ class GymWrapper(EnvironmentWrapper):
             observation,
         )
 
+    def render(self) -> Any:
+        """A picture. The first call sets a missing `render_mode`, which can slow down each step."""
+        inner = getattr(self._environment, "unwrapped", self._environment)
+        modes = getattr(inner, "metadata", {}).get("render_modes", ())
+        if "rgb_array" in modes and getattr(inner, "render_mode", None) is None:
+            inner.render_mode = "rgb_array"
+        return self._environment.render() if hasattr(inner, "render") else None
+
     def get_info(self) -> dict[str, Any] | None:
         """The `info` that came with the latest timestep."""
         return self._info

@@ -145,6 +145,14 @@ def test_breakouts_five_lives(option, zeros):
     assert environment.render().shape == (210, 160, 3)
 
 
+def test_a_gymnasium_environment_prepares_no_pictures_until_it_is_asked_for_one():
+    needs("pygame")
+    environment = environments.load("gym:CartPole-v1")
+    environment.reset()
+    assert environment.render_mode is None
+    assert environment.render().shape == (400, 600, 3)
+
+
 def test_a_lost_minatar_game_terminates():
     needs("minatar")
     result = environments.check("minatar:breakout", steps=200)

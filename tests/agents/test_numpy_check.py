@@ -154,3 +154,10 @@ def test_the_check_leaves_tensorflows_seed_alone():
     tf.random.set_seed(1)
     assert not isinstance(dataclasses.replace(trace).translation, str)
     np.testing.assert_array_equal(tf.random.uniform([3]), expected)
+
+
+@pytest.mark.parametrize("name", ["dqn", "generalist", "ppo", "r2d2", "sac"])
+def test_a_small_policy_runs_as_machine_code(name):
+    spec = spec_for(name)._replace(observations=specs.Array([4], np.float32))
+    with make_agent(name, spec) as agent:
+        assert all(inference.trace.native for inference in agent._policy._inferences)

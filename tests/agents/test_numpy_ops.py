@@ -10,6 +10,7 @@ import tree
 
 from berus.agents.runtime import numpy_ops as ops
 from berus.agents.runtime.inference import Inference
+from berus.agents.runtime.numpy_graph import NumpyGraph
 from berus.agents.runtime.trace import Trace
 from berus.specs import Array
 
@@ -177,8 +178,10 @@ def test_every_op_is_right_on_every_dtype_that_tensorflow_takes(dtype):
     assert len(expected) == len(USES) if dtype == "float32" else len(expected) > 20
     trace = trace_of(lambda x: {name: USES[name](x) for name in expected}, dtype)
     assert not isinstance(trace.translation, str)
+    graph = NumpyGraph(trace.translation)
     with np.errstate(all="ignore"):
-        results = Inference(trace, np.random.default_rng(0))._numpy.run(x)
+        graph.set_weights([variable.numpy() for variable in trace.variables])
+        results = graph.run(x)
     for ours, (path, theirs) in zip(results, tree.flatten_with_path(expected), strict=True):
         assert_alike(ours, theirs, str(path))
 

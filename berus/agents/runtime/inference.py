@@ -2,7 +2,8 @@
 
 One call into TensorFlow costs hundreds of microseconds before it computes anything, which is many
 times a small network's arithmetic. So the traced graph runs on NumPy, if each of its nodes gives
-there what it gives in TensorFlow, and as an ordinary TensorFlow function otherwise.
+there what it gives in TensorFlow, and as an ordinary TensorFlow function otherwise. A small graph
+goes on from NumPy to machine code.
 """
 
 import functools
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from berus.agents.runtime.native_graph import NativeGraph
 from berus.agents.runtime.numpy_graph import NumpyGraph
 from berus.agents.runtime.numpy_ops import Op, Rejected
 from berus.agents.runtime.trace import Trace
@@ -32,12 +34,13 @@ class Inference:
         methods: dict[str, Any] = {"uniform": rng.random, "normal": rng.standard_normal}
         self._draws = [(methods[distribution], shape) for distribution, shape in trace.draws]
         self._variables = trace.variables
-        self._numpy: NumpyGraph | None = None
+        self._numpy: NativeGraph | NumpyGraph | None = None
         self._run: Op = functools.partial(_in_tensorflow, trace)
         if isinstance(trace.translation, str):
             _warn_once(trace.translation)
         else:
-            self._numpy = NumpyGraph(trace.translation)
+            native = trace.native
+            self._numpy = NativeGraph(native) if native else NumpyGraph(trace.translation)
             self.refresh({})
 
     @property

@@ -57,11 +57,15 @@ class Program:
         for node in nodes:
             self._add_node(node)
         self.ops: dict[int, Op] = {}
-        self.derived = [p for p, kind in enumerate(self._changes) if kind is _Changes.WITH_WEIGHTS]
+        derived = [p for p, kind in enumerate(self._changes) if kind is _Changes.WITH_WEIGHTS]
         results = [self.register(name) for name in outputs]
+        self.num_inputs = len(inputs)
+        read = {source for step in self._programs[_Changes.EVERY_CALL] for source in step.sources}
+        self.derived = sorted(read.union(results).intersection(derived))
+        """Of the registers that change with the weights, those that a call reads."""
         self.code = [
             self._code(_Changes.EVERY_CALL, range(len(inputs)), results),
-            self._code(_Changes.WITH_WEIGHTS, self.derived[: len(weights)], self.derived),
+            self._code(_Changes.WITH_WEIGHTS, derived[: len(weights)], self.derived),
         ]
 
     def register(self, tensor: str) -> int:
@@ -155,12 +159,19 @@ class NumpyGraph:
         self._names.update(
             {f"f{register}": wrap(register, op) for register, op in program.ops.items()}
         )
-        self._derived_names = [f"v{register}" for register in program.derived]
+        self._derived = program.derived
         self.run, self._derive = map(self._function, program.code)
         """`run` maps the inputs, as arguments, to a list of the outputs."""
 
     def set_weights(self, weights: Sequence[Any]) -> None:
-        self._names.update(zip(self._derived_names, self._derive(*weights), strict=True))
+        self.assign(self.derive(weights))
+
+    def derive(self, weights: Sequence[Any]) -> dict[int, Any]:
+        """By register, what a call needs of the weights."""
+        return dict(zip(self._derived, self._derive(*weights), strict=True))
+
+    def assign(self, values: Mapping[int, Any]) -> None:
+        self._names.update({f"v{register}": value for register, value in values.items()})
 
     def _function(self, code: CodeType) -> Op:
         exec(code, self._names)

@@ -67,8 +67,9 @@ def _cumsum(attributes: Attributes) -> Op:
 def _arg_reduction(method: str) -> Callable[[Attributes], Op]:
     def make(attributes: Attributes) -> Op:
         dtype = _dtype(attributes, "output_type")
-        find = getattr(np.ndarray, method)
-        return find if dtype == np.intp else lambda x, axis: find(x, axis).astype(dtype)
+        if dtype == np.intp:
+            return getattr(np.ndarray, method)  # type: ignore[no-any-return]
+        return lambda x, axis: getattr(np, method)(x, axis).astype(dtype)
 
     return make
 
@@ -180,34 +181,34 @@ def _bias_add(attributes: Attributes) -> Op:
 def _gather(attributes: Attributes) -> Op:
     if attributes["batch_dims"]:
         raise Unsupported("a gather with batch_dims")
-
-    def gather(x: Any, indices: Any, axis: int = 0) -> Any:
-        # NumPy would count a negative index from the end. Its `min` is slow on a few numbers.
-        few = 0 < indices.size < 64
-        if (min(indices.ravel().tolist()) if few else indices.min(initial=0)) < 0:
-            raise Rejected
-        try:
-            return x.take(indices, axis)
-        except IndexError:
-            raise Rejected from None
-
     return gather
 
 
-def _assert(condition: Any) -> Any:
+def gather(x: Any, indices: Any, axis: int = 0) -> Any:
+    # NumPy would count a negative index from the end. Its `min` is slow on a few numbers.
+    few = 0 < indices.size < 64
+    if (min(indices.ravel().tolist()) if few else indices.min(initial=0)) < 0:
+        raise Rejected
+    try:
+        return x.take(indices, axis)
+    except IndexError:
+        raise Rejected from None
+
+
+def require(condition: Any) -> Any:
     if not condition:
         raise Rejected
     return condition
 
 
 def _check_numerics(x: Any) -> Any:
-    _assert(np.isfinite(x).all())
+    require(np.isfinite(x).all())
     return x
 
 
 def _power(attributes: Attributes) -> Op:
     def of_integers(x: Any, exponent: Any) -> Any:
-        _assert(exponent.min(initial=0) >= 0)
+        require(exponent.min(initial=0) >= 0)
         return np.power(x, exponent)
 
     return of_integers if attributes["T"].is_integer else np.power
@@ -227,7 +228,7 @@ def _cast(attributes: Attributes) -> Op:
 
     def narrow(x: Any) -> Any:
         """Out of range, NumPy wraps around, and TensorFlow may saturate."""
-        _assert(least - 1 < x.min(initial=0).item() and x.max(initial=0).item() < most + 1)
+        require(least - 1 < x.min(initial=0).item() and x.max(initial=0).item() < most + 1)
         return x.astype(dtype)
 
     return narrow
@@ -282,7 +283,7 @@ _PLAIN: dict[str, Op] = {
     "Abs": np.abs,
     "AddN": lambda *xs: functools.reduce(np.add, xs),
     "AddV2": np.add,
-    "Assert": _assert,
+    "Assert": require,
     "BroadcastTo": np.broadcast_to,
     "CheckNumerics": _check_numerics,
     "ConcatV2": lambda *xs: np.concatenate(xs[:-1], xs[-1]),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 
 class Sliding(NamedTuple):
@@ -51,10 +52,6 @@ def _patches(x: Any, window: tuple[int, int], sliding: Sliding, fill: Any) -> An
         sides = zip(x.shape[1:3], window, sliding.strides, strict=True)
         totals = [max(k - (size % stride or stride), 0) for size, k, stride in sides]
         x = pad(x, [(0, 0), *[(n // 2, n - n // 2) for n in totals], (0, 0)], fill)
-    batch, rows, columns, channels = x.shape
-    (height, width), (row_stride, column_stride) = window, sliding.strides
-    grid = (batch, (rows - height) // row_stride + 1, (columns - width) // column_stride + 1)
-    b, r, c, k = x.strides
-    return np.lib.stride_tricks.as_strided(
-        x, (*grid, height, width, channels), (b, r * row_stride, c * column_stride, r, c, k)
-    )
+    rows, columns = sliding.strides
+    axes: Any = 1, 2  # NumPy's stubs allow only one.
+    return np.moveaxis(sliding_window_view(x, window, axes)[:, ::rows, ::columns], 3, -1)

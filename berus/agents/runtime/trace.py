@@ -13,6 +13,7 @@ import tree
 from berus.agents.policy import Noise, Tensor
 from berus.agents.runtime.check_inputs import UNBOUNDED, Bounds, trials
 from berus.agents.runtime.graph_nodes import nodes_of
+from berus.agents.runtime.native_graph import NativeProgram
 from berus.agents.runtime.numpy_check import check
 from berus.agents.runtime.numpy_graph import Program
 from berus.agents.runtime.numpy_ops import Rejected, Unsupported
@@ -127,6 +128,15 @@ class Trace:
             return "an assertion, an index or a cast that always fails"
         except Exception as error:  # Whatever went wrong, TensorFlow can still run the graph.
             return f"an error in its translation to NumPy ({error})"
+
+    @functools.cached_property
+    def native(self) -> NativeProgram | None:
+        """The translation in machine code, if it is small and all its ops have kernels."""
+        if not isinstance(self.translation, str):
+            # Whatever goes wrong on tracers, NumPy can still run the graph.
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                return NativeProgram(self.translation)
+        return None
 
     def reads(self, argument: int) -> bool:
         """Whether the argument at that position is the input of any op."""

@@ -21,6 +21,7 @@ _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE = ((16, 3, 1),)
 """Channels, kernel size and stride of each layer: those of DQN on Atari, and on MinAtar."""
 _LARGE_SIDE = 36
+_POOLED_IMAGE = ((64, 3, 1),)
 
 
 class ObservationEncoder(snt.Module):
@@ -28,9 +29,12 @@ class ObservationEncoder(snt.Module):
 
     Discrete leaves become one-hot. Images, in any layout, are scaled and pass through convolutions.
     Anything else is flattened. The results are joined in dm-tree's order. See `berus.readings`.
+
+    With `pooled`, an image under 36 pixels a side gives only the maximum of each of 64 filters.
+    What is learned in one place then holds in all, but nothing says where a pattern was.
     """
 
-    def __init__(self, spec: NestedSpec, name: str | None = None) -> None:
+    def __init__(self, spec: NestedSpec, name: str | None = None, *, pooled: bool = False) -> None:
         super().__init__(name=name)
         self._specs = tuple(tree.flatten(spec))
         if not self._specs:
@@ -41,7 +45,9 @@ class ObservationEncoder(snt.Module):
                     f"The default networks take numbers, but {path} has the dtype {leaf.dtype}. "
                     "Wrap the environment to encode it or to leave it out."
                 )
-        self._convolutions = [_convolutions(leaf) for leaf in self._specs]
+        small = _POOLED_IMAGE if pooled else _SMALL_IMAGE
+        self._convolutions = [_convolutions(leaf, small) for leaf in self._specs]
+        self._pooled = pooled
         self._scales = [_scale(leaf) for leaf in self._specs]
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
@@ -49,6 +55,8 @@ class ObservationEncoder(snt.Module):
         for x, layers in zip(self.scaled(observation), self._convolutions, strict=True):
             for layer in layers:
                 x = tf.nn.relu(layer(x))
+            if self._pooled and len(layers) == len(_POOLED_IMAGE):
+                x = tf.reduce_max(x, axis=[1, 2])
             features.append(tf.reshape(x, [-1, math.prod(x.shape[1:])]))
         return features[0] if len(features) == 1 else tf.concat(features, axis=1)
 
@@ -159,9 +167,9 @@ def _scale(spec: Any) -> SeenScale | None:
     )
 
 
-def _convolutions(spec: Any) -> list[snt.Module]:
+def _convolutions(spec: Any, small: Sequence[Sequence[int]]) -> list[snt.Module]:
     if (layout := reading_of(spec).layout) is None:
         return []
     side = min(spec.shape[layout.index(axis)] for axis in "HW")
-    layers = _LARGE_IMAGE if side >= _LARGE_SIDE else _SMALL_IMAGE
+    layers = _LARGE_IMAGE if side >= _LARGE_SIDE else small
     return [snt.Conv2D(*layer, padding="VALID") for layer in layers]

@@ -123,6 +123,10 @@ class PopArtHead(snt.Module):
         epsilon = tf.square(self._min_relative_scale * self._targets.mean) + _MIN_SCALE**2
         return self._targets.deviation(epsilon)
 
+    def normalize(self, targets: tf.Tensor) -> tf.Tensor:
+        """From the targets' own units to those of a call's outputs, with no gradient."""
+        return tf.stop_gradient((targets - self._mean()) / self.scale())
+
     def adapt(self, targets: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         """Updates the statistics with the targets under `mask`, and returns all normalised."""
         old_mean, old_scale, started = self._mean(), self.scale(), self._targets.weight > 0
@@ -131,7 +135,7 @@ class PopArtHead(snt.Module):
         shift = tf.one_hot(0, len(self._gains)) * tf.where(started, old_mean - mean, 0.0)
         self.weights.assign(self.weights * (old_scale / scale))
         self.biases.assign((self.biases * old_scale + shift) / scale)
-        return tf.stop_gradient((targets - mean) / scale)
+        return self.normalize(targets)
 
     def _mean(self) -> tf.Tensor:
         return tf.cast(self._targets.mean, tf.float32)

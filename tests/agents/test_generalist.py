@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import dm_env
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import berus
 from berus import wrappers
 from berus.adders import RowKind
 from berus.agents import Generalist, make_agent
+from berus.agents.generalist.agent import Extras
 from berus.agents.generalist.inputs import InputReader
 from berus.agents.generalist.memory import Reservoir
 from berus.agents.generalist.network import GatedLinear
@@ -33,7 +36,7 @@ def two_episodes(agent, last_discount):
         reward=np.float32([1, 2, 0, 100, 7]),
         discount=np.float32([1, last_discount, 0, 1, 1]),
         start_of_episode=np.array([True, False, False, True, False]),
-        extras=(memory, np.float32([1, 1, 0, 1, 1])),
+        extras=Extras(memory, np.ones(5, "f"), np.zeros([5, 1], bool), np.zeros(5, "f")),
         mask=np.int8([step, step, final, step, step]),
     )
     return tree.map_structure(lambda x: tf.constant(x[None]), rows)
@@ -73,6 +76,31 @@ def test_a_worse_action_loses_a_share_of_its_gap_up_to_a_limit(gap, penalty):
     # Those targets are the outputs, so only the penalties of action 1's two steps are left.
     loss = agent.loss(two_episodes(agent, 0), None).value
     assert loss.numpy() == pytest.approx([0.5 * 2 * penalty**2 / 4], rel=1e-4)
+
+
+@pytest.mark.parametrize(("sign", "explained", "pull"), [(1, 1, 1), (0, 0, 0.1), (-1, -1, 0.1)])
+def test_the_reward_model_shapes_the_torso_as_far_as_its_forecasts_came_true(sign, explained, pull):
+    agent = Generalist(SPEC, Generalist.Config(hidden_sizes=(1,)))
+    rewards, features = tf.constant([[-1.0], [1.0]]), tf.zeros([3, 1, 1])
+    ones, actions = tf.ones([2, 1]), tf.zeros([2, 1], tf.int32)
+    steps = SimpleNamespace(reward=rewards, discount=ones, mask=ones > 0, action=actions)
+    agent.model_rewards(features, steps, sign * rewards)
+    assert agent.explained.mean.numpy() == pytest.approx(explained)
+    agent.network.rewards.weights.assign([[1.0, 0, 0]])
+    with tf.GradientTape() as tape:
+        tape.watch(features)
+        _, error = agent.model_rewards(features, steps, sign * rewards)
+    assert tape.gradient(error, features).numpy().ravel() == pytest.approx([-pull, -pull, 0])
+
+
+def test_a_pooled_encoder_gives_the_same_for_a_pattern_anywhere_in_a_small_image():
+    images = np.zeros([3, 10, 10, 2], bool)
+    images[0, 2, 2:4], images[1, 6, 5:7], images[2, 5:7, 6] = True, True, True
+    encoder = berus.networks.ObservationEncoder(Array([10, 10, 2], bool), pooled=True)
+    here, there, turned = encoder(images).numpy()
+    assert here.shape == (64,)
+    assert here == pytest.approx(there)
+    assert here != pytest.approx(turned)
 
 
 def test_a_final_observation_remembers_the_last_step_but_is_no_later():
@@ -163,10 +191,10 @@ def test_what_was_seen_in_the_last_64_steps_is_not_new():
     [
         ([(-200, 1)], [(-200, 1)], 0.6),  # Exploring costs nothing.
         ([(0, 0)], [(-0.01, 0.7)], 0.6),  # Costs have taught the exploiter to do nothing.
-        ([(-100, 1)], [(-200, 1)] * 5, 0.6 / 6),
-        ([(1e-6, 0.1)], [(0, 0.1)] * 5, 0.6 / 6),
+        ([(-100, 1)], [(-200, 1)] * 5, 0.6 / 16),
+        ([(1e-6, 0.1)], [(0, 0.1)] * 5, 0.6 / 16),
         # The explorer's mean is 0 and its variance 4, so a lead of 1 proves little.
-        ([(1, 1)], [(-4, 1), (1, 1)], 0.6 / (1 + 2 / 5)),
+        ([(1, 1)], [(-4, 1), (1, 1)], 0.6 / (1 + 6 / 5)),
     ],
 )
 def test_the_explorers_share(exploiter, explorer, expected):

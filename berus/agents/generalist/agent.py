@@ -8,6 +8,7 @@ by PopArt, so no option is in the task's units.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sonnet as snt
@@ -45,9 +46,13 @@ __all__ = ["Generalist", "GeneralistConfig"]
 _LARGEST_GAP = 0.5
 """Only gaps below this, in deviations of the returns, are widened. Without a limit, wider gaps
 raise the deviation and with it the values' noise, which widens the gaps, until they diverge."""
-_EXPLORER_NOISE = 0.03
-_NEARLY_GREEDY = 0.1
-"""Both are in deviations of the explorer's returns."""
+_EXPLORER_NOISE, _NEARLY_GREEDY, _HOLD_BONUS = 0.03, 0.1, 0.3
+"""These are in deviations of the explorer's returns."""
+_LEAST_PULL = 0.1
+"""The share of a head's gradient that reaches the torso while the head is of no use. More would
+drown the gradient of the values in noise."""
+_PREDICTABLE = 0.1
+"""From this share of explained variance up, the reward model's whole gradient reaches the torso."""
 _SLOW_PERIOD = 16
 """Updates between two refreshes of the whitening and of the averaged weights."""
 
@@ -89,8 +94,8 @@ class GeneralistConfig(ReplayConfig):
     """The network also reads sines or ranks of the inputs, to tell close values apart."""
     memory_size: Natural = 128
     """The most numbers that the latest steps take in the memory. With 0, it is not read at all."""
-    action_noise: NonNegative = 0.1
-    """The deviation of the noise on the exploiter's values, in deviations of the returns."""
+    action_noise: NonNegative = 0.25
+    """The largest size of the noise on the exploiter's values, in deviations of the returns."""
     epsilon_steps: Positive = 200
     """The chance of a random action falls as `1 / (1 + steps / this)`."""
     epsilon: Fraction = 0.005
@@ -107,6 +112,17 @@ class GeneralistConfig(ReplayConfig):
     """The longest mean time for which the explorer holds an action."""
 
 
+class Extras(NamedTuple):
+    """What the actor stores with each step."""
+
+    memory: Tensor
+    new: Tensor
+    """The observation's episodic novelty."""
+    explored: Tensor
+    forecast: Tensor
+    """The reward that was predicted."""
+
+
 class Generalist(AgentDefinition):
     """Scale-free Q(lambda) with a reservoir for memory, and an explorer that seeks novelty.
 
@@ -118,6 +134,7 @@ class Generalist(AgentDefinition):
         average: The same with averaged weights, for evaluation.
         lifelong: An observation's novelty in the run.
         episodic: Its novelty in the episode.
+        explained: Its mean is the share of the rewards' variance that forecasts have explained.
         learning_rate: Adam's present step size.
         age: The number of updates so far.
     """
@@ -139,6 +156,7 @@ class Generalist(AgentDefinition):
         self.network = Network(self.reader, remembered, actions, config.hidden_sizes)
         self.lifelong = LifelongNovelty(self.reader.summary_size, actions)
         self.episodic = EpisodicNovelty(self.reader.summary_size)
+        self.explained = networks.RunningMoments(decay=0.99)
         self.learning_rate = tf.Variable(config.learning_rate, trainable=False)
         self.age = tf.Variable(0.0, trainable=False)
 
@@ -152,12 +170,16 @@ class Generalist(AgentDefinition):
         return network(inputs, self.memory_scale(memory), self.reader.inverse_length())
 
     def initial_state(self, noise: Noise) -> NestedTensor:
-        """An empty memory. `ExploringPolicy` sets "explores" and "stickiness"."""
+        """An empty memory. `ExploringPolicy` sets "explores" and "stickiness".
+
+        Most episodes get little noise, since some rewards need a long run of exact actions.
+        """
         return {
             "memory": tf.zeros([1, self.reservoir.size]),
             "choice": tf.zeros([1, self.reservoir.choice_size]),
             "recent": self.episodic.initial_state(),
             "action": tf.fill([1], -1),
+            "noise": self.config.action_noise * noise.uniform([1, 1]) ** 2,
             "explores": tf.zeros([1, 1], tf.bool),
             "stickiness": tf.zeros([1, 1]),
         }
@@ -172,23 +194,25 @@ class Generalist(AgentDefinition):
         q = network.values(features)  # [B, A]
 
         epsilon: Tensor = 0.0
-        extras: NestedTensor = ()
         if not situation.evaluation:
             unit_rows = inputs.summary * inverse_length
             new, state["recent"] = self.episodic(unit_rows, state["recent"])
             bonus = self.bonus(self.lifelong(unit_rows), new) / network.novelty.scale()
             holds = tf.cast(noise.uniform([q.shape[0], 1]) < state["stickiness"], tf.float32)
-            held = holds * tf.one_hot(state["action"], q.shape[1], on_value=1e9)
+            held = holds * tf.one_hot(state["action"], q.shape[1], on_value=_HOLD_BONUS)
             jitter = noise.normal(q.shape)
             curious = network.novelty(features) + bonus + _EXPLORER_NOISE * jitter + held
-            q = tf.where(state["explores"], curious, q + config.action_noise * jitter)
+            q = tf.where(state["explores"], curious, q + state["noise"] * jitter)
             decayed = config.epsilon_steps / (config.epsilon_steps + situation.steps)
             epsilon = tf.maximum(decayed, config.epsilon)
-            extras = state["memory"], new
 
         action = tf.cast(epsilon_greedy(q, epsilon, noise, legal_actions(observation)), tf.int32)
         choice = self.reservoir.choice(inputs.summary, inverse_length, action)
-        return Decision(action, {**state, "action": action, "choice": choice}, extras)
+        state.update(action=action, choice=choice)
+        if situation.evaluation:
+            return Decision(action, state)
+        forecast = losses.select(network.rewards.predict(features), action)
+        return Decision(action, state, Extras(state["memory"], new, state["explores"], forecast))
 
     def make_policy(self, context: PolicyContext) -> Policy:
         """In training, `act` is told who plays each episode."""
@@ -199,8 +223,8 @@ class Generalist(AgentDefinition):
 
     def experience(self) -> Replayed:
         """Sequences of `n_step` steps, which do not overlap and run on across episodes."""
-        length = self.config.n_step
-        extras = Array([self.reservoir.size], np.float32), Array([], np.float32)
+        length, number = self.config.n_step, Array([], np.float32)
+        extras = Extras(Array([self.reservoir.size], np.float32), number, Array([1], bool), number)
         return Replayed(
             *masked_sequences(self.spec, length + 1, length, extras, EndBehavior.CONTINUE),
             self.config,
@@ -221,15 +245,12 @@ class Generalist(AgentDefinition):
         config, network, steps = self.config, self.network, as_rollout(batch)  # [T, B]
         inputs, memory = self.read(batch)
         features = _by_time(self.features(network, inputs, memory), batch)  # [T + 1, B, F]
-        legal = legal_actions(time_first(batch.observation))
+        legal, extras = legal_actions(time_first(batch.observation)), time_first(batch.extras)
 
         r_t, loss = steps.reward, 0.0
         if config.reward_model:
-            # A terminal reward often decides the episode, and is too rare to be predicted well.
-            modelled = steps.mask & (steps.discount > 0)
-            predicted = losses.select(network.rewards.predict(features)[:-1], steps.action)
-            r_t = tf.where(modelled, predicted, steps.reward)
-            loss += tf.square(_error(network.rewards, features, steps, steps.reward, modelled))
+            r_t, error = self.model_rewards(features, steps, extras.forecast[:-1])
+            loss += tf.square(error)
 
         q = network.values.predict(features)  # [T + 1, B, A]
         v = tf.reduce_max(losses.mask_illegal(q, legal), axis=-1)
@@ -246,13 +267,30 @@ class Generalist(AgentDefinition):
             errors = _by_time(self.lifelong(inputs.summary * self.reader.inverse_length()), batch)
             taken = tf.where(steps.mask, losses.select(errors[:-1], steps.action), 0.0)
             self.lifelong.errors.update(taken, steps.mask)
-            bonus = self.bonus(errors, time_first(batch.extras[1]))  # [T + 1, B, A]
-            td_error = self.explorer_error(features, steps, bonus, legal)
+            bonus = self.bonus(errors, extras.new)  # [T + 1, B, A]
+            pull = tf.where(extras.explored, 1.0, _LEAST_PULL)
+            td_error = self.explorer_error(_damped(features, pull), steps, bonus, legal)
             loss += tf.square(td_error) + taken
             priority += losses.sequence_priority(td_error, steps.mask)
 
         metrics = {"value": losses.masked_mean(v_t, steps.mask), "scale": network.values.scale()}
         return Loss(0.5 * tf.reduce_mean(loss, axis=0), priority, metrics)
+
+    def model_rewards(
+        self, features: Tensor, steps: Rollout, forecasts: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The rewards that returns sum, and the reward model's error, both [T, B].
+
+        The model is judged by its forecasts in acting, since in replay it learns noise by heart.
+        """
+        # A terminal reward often decides the episode, and is too rare to be predicted well.
+        head, modelled = self.network.rewards, steps.mask & (steps.discount > 0)
+        predicted = losses.select(head.predict(features)[:-1], steps.action)
+        pull = tf.cast(self.explained.mean, tf.float32) / _PREDICTABLE
+        features = _damped(features, tf.clip_by_value(pull, _LEAST_PULL, 1.0))
+        error = _error(head, features, steps, steps.reward, modelled)
+        self.explained.update(head.normalize(steps.reward) * head.normalize(forecasts), modelled)
+        return tf.where(modelled, predicted, steps.reward), error
 
     def bonus(self, errors: Tensor, new: Tensor) -> Tensor:
         """The explorer's reward for each action, [..., A], from the two kinds of novelty."""
@@ -282,7 +320,7 @@ class Generalist(AgentDefinition):
     def read(self, batch: MaskedStep) -> tuple[Inputs, Tensor]:
         """The inputs and the memory of all rows, [B * (T + 1), ...]. It updates their scales."""
         rows = merge_time(batch)
-        inputs, (stored, _) = self.reader(rows.observation, learn=True), rows.extras
+        inputs, stored = self.reader(rows.observation, learn=True), rows.extras.memory
         self.reservoir.update(rows.reward)
         # No memory is stored with a final observation, so it is computed from the row before.
         choice = self.reservoir.choice(inputs.summary, self.reader.inverse_length(), rows.action)
@@ -311,6 +349,11 @@ class Generalist(AgentDefinition):
 def _by_time(rows: Tensor, batch: MaskedStep) -> Tensor:
     """From [B * (T + 1), ...] to [T + 1, B, ...]."""
     return time_first(tf.reshape(rows, [*batch.mask.shape, *rows.shape[1:]]))
+
+
+def _damped(x: Tensor, share: Tensor) -> Tensor:
+    """`x`, through which only that share of a gradient passes."""
+    return share * x + tf.stop_gradient((1 - share) * x)
 
 
 def _error(

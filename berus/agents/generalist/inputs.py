@@ -33,8 +33,10 @@ class Inputs(NamedTuple):
     """[B, D]: features that tell close values of those fields apart."""
     images: list[Tensor]
     """The images, as they came."""
+    thumbnails: Tensor
+    """[B, P]: a small, standardised copy of each image."""
     summary: Tensor
-    """[B, S]: `vector`, and a standardised thumbnail of each image. Memory and novelty read it."""
+    """[B, V + P]: `vector` and `thumbnails`. Memory and novelty read it."""
 
 
 class InputReader(snt.Module):
@@ -80,9 +82,9 @@ class InputReader(snt.Module):
         raw, pixels = (_joined(part, leaves[0].shape[0]) for part in (fields, thumbnails))
         if learn:
             self._update(raw, pixels)
-        vector = self._vector(raw)
-        summary = tf.concat([vector, self._pixels(pixels)], axis=1) if images else vector
-        return Inputs(vector, self._detail(raw), images, summary)
+        vector, pixels = self._vector(raw), self._pixels(pixels)
+        summary = tf.concat([vector, pixels], axis=1) if images else vector
+        return Inputs(vector, self._detail(raw), images, pixels, summary)
 
     def inverse_length(self) -> Tensor:
         """One over the typical length of a row of `summary`."""

@@ -14,6 +14,7 @@ __all__ = ["ExplorationSchedule", "ExploringPolicy"]
 
 _LONGEST_TURN = 2_000
 """After this many steps of one episode, the player is chosen again."""
+_HASTE = 3.0
 _IDLE = 0.4
 """The exploiter is idle if its steps meet a reward or a cost less than this often, relative to the
 explorer's. Costs have then taught it to do nothing, which says little about what the task pays."""
@@ -23,7 +24,7 @@ class ExplorationSchedule:
     """The explorer's share of the episodes. It falls as the exploiter proves to earn more.
 
     With n episodes of the explorer so far, a lead `d` in mean return, and `v` the sum of the two
-    returns' variances, the share is `most / (1 + n * d^2 / (d^2 + v))`. So exploring goes on where
+    returns' variances, the share is `most / (1 + 3n * d^2 / (d^2 + v))`. So exploring goes on where
     it costs nothing, and elsewhere takes about the square root of the number of episodes.
 
     Attributes:
@@ -49,7 +50,7 @@ class ExplorationSchedule:
         if lead <= 0 or own_rewarded <= _IDLE * other_rewarded:
             return self._most
         variance = max(own_square - own**2 + other_square - other**2, 0)
-        return float(self._most / (1 + self.counts[1] * lead**2 / (lead**2 + variance)))
+        return float(self._most / (1 + _HASTE * self.counts[1] * lead**2 / (lead**2 + variance)))
 
 
 @dataclasses.dataclass
@@ -64,7 +65,7 @@ class ExploringPolicy(TracedPolicy):
     """The policy in training. It sets "explores" and "stickiness" in the state of `act`.
 
     Where one step changes little, only a held action gets anywhere. So in half of its episodes the
-    explorer repeats its last action at random, for a mean time from 1 to `longest_hold` steps.
+    explorer tends to repeat its last action, for a mean time from 1 to `longest_hold` steps.
     """
 
     def __init__(

@@ -80,6 +80,29 @@ def test_products_of_any_width(shape):
     assert_as_on_numpy(Trace.of(lambda x, _: x @ weights, Array(x.shape, x.dtype)), x)
 
 
+def test_the_mean_of_many_numbers_keeps_its_dtype():
+    weights = tf.Variable([[1.0, 2.0], [3.0, 4.0]])
+    x = np.float32(np.tile([1, 2], [1, 2**16, 1]))
+    trace = Trace.of(lambda x, _: tf.reduce_mean(x, 1) @ weights, Array(x.shape, x.dtype))
+    assert trace.native
+    assert Inference(trace, np.random.default_rng(0))([x])[0].tolist() == [[7, 10]]
+
+
+def test_any_byte_but_0_is_true():
+    trace = Trace.of(lambda x, _: [tf.cast(x, "float32"), tf.where(x, 1, 0)], Array([4], bool))
+    results = NativeGraph(trace.native).run(np.uint8([0, 1, 2, 255]).view(bool))
+    assert np.array(results).tolist() == [[0, 1, 1, 1]] * 2
+
+
+@pytest.mark.parametrize("number", [np.nan, 3e9, -3e9])
+def test_a_float_that_no_integer_stands_for_is_left_to_tensorflow(number):
+    trace = Trace.of(lambda x, _: tf.cast(x, "int32"), Array([2], np.float32))
+    x = np.float32([-1.5, number])
+    assert trace.native
+    result = Inference(trace, np.random.default_rng(0))([x])[0]
+    assert result.tolist() == tf.cast(x, "int32").numpy().tolist()
+
+
 def test_windows_with_strides():
     layer, x = snt.Conv2D(3, (3, 2), (2, 1), padding="VALID"), np.float32(np.arange(96) % 7)
     x = x.reshape(1, 8, 6, 2)

@@ -25,6 +25,8 @@ _FLOAT = np.dtype(np.float32)
 class Inference:
     """Runs a `Trace` on NumPy arrays. `InferencePolicy.bind` makes one, and keeps it refreshed.
 
+    Each thread needs one of its own.
+
     Attributes:
         trace: What it runs.
     """

@@ -13,7 +13,7 @@ import numpy as np
 from berus.agents.runtime import kernels
 from berus.agents.runtime import numpy_ops as ops
 from berus.agents.runtime.numpy_graph import NumpyGraph, Program
-from berus.agents.runtime.numpy_ops import Op, Rejected
+from berus.agents.runtime.numpy_ops import Op, Rejected, Unsupported
 from berus.agents.runtime.tape import Tape, Tracer
 
 
@@ -42,13 +42,22 @@ class NativeProgram:
         def tracer(register: int) -> Tracer:
             return tape.new(program.values[register].shape, program.values[register].dtype)
 
+        def checked(register: int, op: Op) -> Op:
+            def call(*arguments: Any) -> Any:
+                result = traceable.get(op, op)(*arguments)
+                if _forms(result) != _forms(program.values[register]):
+                    raise Unsupported("a result of another shape or dtype than on NumPy")
+                return result
+
+            return call
+
         inputs = list(map(tracer, range(program.num_inputs)))
         weights = {register: tracer(register) for register in program.derived}
         self.inputs = list(map(_place, inputs))
         self.weights = {register: _place(x) for register, x in weights.items()}
-        graph = NumpyGraph(program, lambda _, op: traceable.get(op, op))
+        graph = NumpyGraph(program, checked)
         graph.assign(weights)
-        self.outputs = [_place(tape.lift(x)) for x in graph.run(*inputs)]
+        self.outputs = [_place(tape.lift(x)) for x in graph.run(*map(_tidy, inputs))]
         tape.require(True)  # The list must not be empty.
         self.calls = np.array(tape.calls, np.int64)
         self.constants, self.size = tape.constants, tape.size
@@ -84,6 +93,15 @@ class NativeGraph:
         derived = self._numpy.derive(weights)
         for register, view in self._weights.items():
             view[...] = derived[register]
+
+
+def _forms(result: Any) -> list[Any]:
+    return [(x.shape, x.dtype) for x in (result if isinstance(result, list | tuple) else [result])]
+
+
+def _tidy(x: Tracer) -> Any:
+    """Kernels take a true byte to be 1. Pillow, for one, makes booleans in which it is 255."""
+    return Tracer(x.tape, x.addresses, np.dtype(np.uint8)) != 0 if x.dtype == bool else x
 
 
 def _place(x: Tracer) -> _Place:

@@ -81,6 +81,8 @@ class Tape:
         self._multiplications += a.size * b.shape[-1]
         if self._multiplications > _MOST_MULTIPLICATIONS or a.dtype.kind != "f":
             raise Unsupported("a large product, or one of integers")
+        if a.dtype != b.dtype:
+            raise Unsupported("a product of two dtypes")
         if a.ndim > 2 or b.ndim > 2:
             stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
@@ -137,8 +139,13 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         return int(self.contiguous().addresses.flat[0]) if self.size else 0
 
     def astype(self, dtype: Any) -> "Tracer":
-        same = self.dtype == dtype
-        return self if same else self.tape.elementwise("cast", [self], self.dtype, dtype)
+        """A float that the dtype cannot hold makes the run fail, as a CPU has its own result."""
+        if self.dtype == dtype:
+            return self
+        if self.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+            low, high = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max + 1.0], self.dtype)
+            self.tape.require(np.logical_and(self >= low, self < high))
+        return self.tape.elementwise("cast", [self], self.dtype, dtype)
 
     def reshape(self, *shape: Any) -> "Tracer":
         return self._moved(self.addresses.reshape(*shape))
@@ -223,7 +230,7 @@ def _reduce(ufunc: Any, x: Tracer, axis: Any, dtype: Any = None, keepdims: bool 
 
 def _mean(x: Tracer, axis: Any, dtype: Any, out: None, keepdims: bool) -> Any:
     total = _reduce(np.add, x, axis, dtype, keepdims)
-    return total / (x.size // total.size)
+    return total / total.dtype.type(x.size // total.size)
 
 
 def _first(extreme: Any) -> Callable[[Tracer, int], Any]:

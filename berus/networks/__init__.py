@@ -24,6 +24,7 @@ from berus.networks.encoder import (
     flat_floats,
     flat_size,
     float_leaves,
+    input_leaves,
     make_mlp,
 )
 from berus.networks.ensemble import Critics, QEnsemble, StackedMLP
@@ -81,6 +82,7 @@ __all__ = [
     "flat_floats",
     "flat_size",
     "float_leaves",
+    "input_leaves",
     "make_mlp",
     "make_torso",
     "normalized_relu",

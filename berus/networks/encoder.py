@@ -32,23 +32,23 @@ class ObservationEncoder(snt.Module):
 
     With `pooled`, an image under 36 pixels a side gives only the maximum of each of 64 filters.
     What is learned in one place then holds in all, but nothing says where a pattern was.
+    `scale_free` is as for `SeenScale`.
     """
 
-    def __init__(self, spec: NestedSpec, name: str | None = None, *, pooled: bool = False) -> None:
+    def __init__(
+        self,
+        spec: NestedSpec,
+        name: str | None = None,
+        *,
+        pooled: bool = False,
+        scale_free: bool = False,
+    ) -> None:
         super().__init__(name=name)
-        self._specs = tuple(tree.flatten(spec))
-        if not self._specs:
-            raise UsageError("A network needs an input, but the observation is an empty nest.")
-        for path, leaf in named_leaves(spec, "observation"):
-            if np.dtype(leaf.dtype).kind not in "biuf":
-                raise UsageError(
-                    f"The default networks take numbers, but {path} has the dtype {leaf.dtype}. "
-                    "Wrap the environment to encode it or to leave it out."
-                )
+        self._specs = input_leaves(spec)
         small = _POOLED_IMAGE if pooled else _SMALL_IMAGE
         self._convolutions = [_convolutions(leaf, small) for leaf in self._specs]
         self._pooled = pooled
-        self._scales = [_scale(leaf) for leaf in self._specs]
+        self._scales = [_scale(leaf, scale_free) for leaf in self._specs]
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
         features = []
@@ -67,6 +67,19 @@ class ObservationEncoder(snt.Module):
             x, is_bytes = channels_last(leaf, spec), reading_of(spec).scale == "bytes"
             results.append(_as_floats(x, spec, is_bytes) if scale is None else scale(x))
         return results
+
+
+def input_leaves(spec: NestedSpec) -> tuple[Any, ...]:
+    """The leaves of an observation's spec. A `UsageError` says if a network cannot read them."""
+    if not (leaves := tuple(tree.flatten(spec))):
+        raise UsageError("A network needs an input, but the observation is an empty nest.")
+    for path, leaf in named_leaves(spec, "observation"):
+        if np.dtype(leaf.dtype).kind not in "biuf":
+            raise UsageError(
+                f"The default networks take numbers, but {path} has the dtype {leaf.dtype}. "
+                "Wrap the environment to encode it or to leave it out."
+            )
+    return leaves
 
 
 def make_mlp(spec: NestedSpec, sizes: Sequence[int]) -> snt.Module:
@@ -156,15 +169,14 @@ def _one_hot_entries(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
     return tf.cast(repeated == choices, tf.float32)
 
 
-def _scale(spec: Any) -> SeenScale | None:
+def _scale(spec: Any, scale_free: bool) -> SeenScale | None:
     _, layout, scale, _ = reading_of(spec)
     if scale != "seen":
         return None
     if layout is None:
         return SeenScale()
-    return SeenScale(
-        math.prod(n for n, axis in zip(spec.shape, layout, strict=True) if axis == "C")
-    )
+    channels = math.prod(n for n, axis in zip(spec.shape, layout, strict=True) if axis == "C")
+    return SeenScale(channels, scale_free=scale_free)
 
 
 def _convolutions(spec: Any, small: Sequence[Sequence[int]]) -> list[snt.Module]:

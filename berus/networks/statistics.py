@@ -81,11 +81,12 @@ class SeenScale(snt.Module):
 
     Args:
         channels: For images, [B, height, width, channels]. Each channel has a scale of its own.
+        scale_free: Fractions are always divided by m, so that their units do not matter.
     """
 
-    def __init__(self, channels: int | None = None) -> None:
+    def __init__(self, channels: int | None = None, *, scale_free: bool = False) -> None:
         super().__init__()
-        self._channels = channels
+        self._channels, self._scale_free = channels, scale_free
         self.largest = tf.Variable(tf.zeros([3, channels or 1]), trainable=False, name=_LARGEST)
         """The largest value, negated value and fractional part."""
 
@@ -102,7 +103,9 @@ class SeenScale(snt.Module):
         top, bottom, fraction = tf.unstack(tf.maximum(own, self.largest), axis=1)
         most = tf.maximum(tf.maximum(top, bottom), 1.0)
         divisor = tf.minimum(1 + (most - 1) * math.sqrt(size), tf.maximum(most, _BYTE))
-        if is_float:
+        if is_float and self._scale_free:
+            divisor = tf.where(fraction > 0, tf.maximum(top, bottom), divisor)
+        elif is_float:
             of_fractions = tf.where(bottom > 0, 1.0, most) if self._channels else 1.0
             divisor = tf.where(fraction > 0, of_fractions, divisor)
         if not self._channels:

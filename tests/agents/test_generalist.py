@@ -103,6 +103,26 @@ def test_a_pooled_encoder_gives_the_same_for_a_pattern_anywhere_in_a_small_image
     assert here != pytest.approx(turned)
 
 
+def test_the_units_of_an_image_of_signed_floats_do_not_matter():
+    image, spec = np.random.default_rng(0).normal(size=[1, 8, 8, 3]), Array([8, 8, 3], np.float32)
+    for unit in 1e-3, 1e3:
+        encoder = berus.networks.ObservationEncoder(spec, scale_free=True)
+        [scaled] = encoder.scaled(np.float32(unit * image))
+        assert scaled.numpy() == pytest.approx(image / abs(image).max((1, 2)), abs=1e-6)
+
+
+def test_what_it_cannot_take_is_refused_by_name():
+    with pytest.raises(berus.UsageError, match="hidden_sizes is empty"):
+        make_agent("generalist", SPEC, {"hidden_sizes": []})
+    with pytest.raises(berus.UsageError, match="empty nest"):
+        make_agent("generalist", SPEC._replace(observations={}))
+
+
+def test_the_memory_takes_actions_of_any_integer_dtype():
+    choice = Reservoir(1, 3, 8).choice(tf.zeros([1, 1]), 1.0, tf.constant([2], tf.uint8))
+    assert choice.numpy().tolist() == [[0, 0, 0, 1]]
+
+
 def test_a_final_observation_remembers_the_last_step_but_is_no_later():
     agent, _ = predicting(0.0, memory_size=8)  # Two steps of four numbers, and then the sums.
     memory = agent.read(two_episodes(agent, 1))[1].numpy()

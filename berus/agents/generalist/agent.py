@@ -32,6 +32,7 @@ from berus.agents.policy import Policy, PolicyContext
 from berus.agents.sequences import as_rollout, continues, merge_time, time_first
 from berus.agents.traced_policy import TracedPolicy
 from berus.config import Count, Fraction, Natural, NonNegative, Positive, Widths
+from berus.errors import UsageError
 from berus.specs import Array, EnvironmentSpec
 from berus.types import MaskedStep, NestedTensor
 
@@ -48,9 +49,6 @@ _LARGEST_GAP = 0.5
 raise the deviation and with it the values' noise, which widens the gaps, until they diverge."""
 _EXPLORER_NOISE, _NEARLY_GREEDY, _HOLD_BONUS = 0.03, 0.1, 0.3
 """These are in deviations of the explorer's returns."""
-_LEAST_PULL = 0.1
-"""The share of a head's gradient that reaches the torso while the head is of no use. More would
-drown the gradient of the values in noise."""
 _PREDICTABLE = 0.1
 """From this share of explained variance up, the reward model's whole gradient reaches the torso."""
 _SLOW_PERIOD = 16
@@ -79,7 +77,7 @@ class GeneralistConfig(ReplayConfig):
     annealing_updates: Positive = 1_000
     """The step size falls as `1 / sqrt(1 + updates / this)`."""
     averaged_updates: Count = 200
-    """Evaluation uses an average of the weights over about this many updates."""
+    """Evaluation uses an average of the weights over about this many updates, and at least 16."""
     trace_decay: Fraction = 0.8
     """Lambda: how far returns rest on later rewards instead of values."""
     gap_weight: Fraction = 0.8
@@ -88,6 +86,10 @@ class GeneralistConfig(ReplayConfig):
     """Returns sum predicted rewards instead of real ones, which takes out the noise."""
     hidden_sizes: Widths = (128, 64)
     """Widths of the network's hidden layers."""
+    side_gradient: Fraction = 0.1
+    """The share of another head's gradient that reaches the torso while that head is of no use."""
+    pooling: bool = True
+    """A small image's convolutions are pooled over all places."""
     decorrelate: bool = True
     """Up to 160 inputs are decorrelated as well as standardised."""
     detail: bool = True
@@ -110,6 +112,11 @@ class GeneralistConfig(ReplayConfig):
     """The explorer gets nothing for an observation that it has just seen."""
     longest_hold: Count = 30
     """The longest mean time for which the explorer holds an action."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden_sizes:
+            raise UsageError("hidden_sizes is empty, but the generalist needs a hidden layer.")
 
 
 class Extras(NamedTuple):
@@ -153,7 +160,9 @@ class Generalist(AgentDefinition):
         self.reservoir = Reservoir(self.reader.summary_size, actions, config.memory_size)
         self.memory_scale = networks.Whitener(self.reservoir.size)
         remembered = self.reservoir.size if config.memory_size else 0
-        self.network = Network(self.reader, remembered, actions, config.hidden_sizes)
+        self.network = Network(
+            self.reader, remembered, actions, config.hidden_sizes, pooled=config.pooling
+        )
         self.lifelong = LifelongNovelty(self.reader.summary_size, actions)
         self.episodic = EpisodicNovelty(self.reader.summary_size)
         self.explained = networks.RunningMoments(decay=0.99)
@@ -268,7 +277,7 @@ class Generalist(AgentDefinition):
             taken = tf.where(steps.mask, losses.select(errors[:-1], steps.action), 0.0)
             self.lifelong.errors.update(taken, steps.mask)
             bonus = self.bonus(errors, extras.new)  # [T + 1, B, A]
-            pull = tf.where(extras.explored, 1.0, _LEAST_PULL)
+            pull = tf.where(extras.explored, 1.0, config.side_gradient)
             td_error = self.explorer_error(_damped(features, pull), steps, bonus, legal)
             loss += tf.square(td_error) + taken
             priority += losses.sequence_priority(td_error, steps.mask)
@@ -287,7 +296,7 @@ class Generalist(AgentDefinition):
         head, modelled = self.network.rewards, steps.mask & (steps.discount > 0)
         predicted = losses.select(head.predict(features)[:-1], steps.action)
         pull = tf.cast(self.explained.mean, tf.float32) / _PREDICTABLE
-        features = _damped(features, tf.clip_by_value(pull, _LEAST_PULL, 1.0))
+        features = _damped(features, tf.clip_by_value(pull, self.config.side_gradient, 1.0))
         error = _error(head, features, steps, steps.reward, modelled)
         self.explained.update(head.normalize(steps.reward) * head.normalize(forecasts), modelled)
         return tf.where(modelled, predicted, steps.reward), error

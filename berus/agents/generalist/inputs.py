@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from berus.agents.definition import Tensor
-from berus.networks import Whitener, channels_last, flat_size, float_leaves
+from berus.networks import Whitener, channels_last, flat_size, float_leaves, input_leaves
 from berus.readings import reading_of
 from berus.types import NestedSpec, NestedTensor
 
@@ -54,7 +54,7 @@ class InputReader(snt.Module):
 
     def __init__(self, spec: NestedSpec, *, decorrelate: bool, detail: bool) -> None:
         super().__init__()
-        self._specs = tuple(tree.flatten(spec))
+        self._specs = input_leaves(spec)
         self.image_specs = tuple(filter(_is_image, self._specs))
         self.vector_size = size = flat_size([leaf for leaf in self._specs if not _is_image(leaf)])
         pixels = sum(math.prod(_thumbnail_shape(leaf)) for leaf in self.image_specs)

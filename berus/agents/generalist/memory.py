@@ -72,7 +72,8 @@ class Reservoir(snt.Module):
         """What is known of a step before its reward, from whitened `inputs` and the `action`."""
         if self._projection is not None:
             inputs = inputs @ (self._projection * inverse_length)
-        return tf.concat([tf.tanh(0.3 * inputs), tf.gather(self._action_codes, action)], axis=1)
+        codes = tf.gather(self._action_codes, tf.cast(action, tf.int32))
+        return tf.concat([tf.tanh(0.3 * inputs), codes], axis=1)
 
     def update(self, rewards: Tensor) -> None:
         """Raises `largest_reward` to cover a batch of rewards."""

@@ -62,7 +62,13 @@ class Network(snt.Module):
     """
 
     def __init__(
-        self, reader: InputReader, memory_size: int, num_actions: int, sizes: Sequence[int]
+        self,
+        reader: InputReader,
+        memory_size: int,
+        num_actions: int,
+        sizes: Sequence[int],
+        *,
+        pooled: bool,
     ) -> None:
         """With a `memory_size` of 0, it ignores the memory."""
         super().__init__()
@@ -72,7 +78,7 @@ class Network(snt.Module):
         self._bias = tf.Variable(tf.random.normal([1, first], 0, 0.6 * _FIRST_WEIGHTS), name="b")
         self._images, self._gated = None, {}
         if reader.image_specs:
-            encoder = ObservationEncoder(reader.image_specs, pooled=True)
+            encoder = ObservationEncoder(reader.image_specs, pooled=pooled, scale_free=True)
             self._images = snt.Sequential([encoder, snt.Linear(first, with_bias=False)])
             pixels = reader.summary_size - reader.vector_size
             self._gated["thumbnails"] = GatedLinear(pixels, first, _PIXEL_GAIN, penalty=1.0)

@@ -27,11 +27,15 @@ def test_dqn_comes_whole():
     assert run["mean"] == pytest.approx(0.486, abs=0.001)
 
 
-def test_bsuite_specialist_comes_whole():
-    run = berus.report("berus:bsuite_specialist").to_dict()["berus:bsuite_specialist"]
+@pytest.mark.parametrize(
+    ("name", "mean", "weakest"),
+    [("berus:generalist", 0.814, 0.729), ("berus:bsuite_specialist", 0.833, 0.716)],
+)
+def test_the_tuned_agents_come_whole(name, mean, weakest):
+    run = berus.report(name).to_dict()[name]
     assert (run["status"], run["coverage"]["finished"]) == ("complete", 468)
-    assert run["mean"] == pytest.approx(0.833, abs=0.001)
-    assert min(run["categories"].values()) == pytest.approx(0.716, abs=0.001)
+    assert run["mean"] == pytest.approx(mean, abs=0.001)
+    assert min(run["categories"].values()) == pytest.approx(weakest, abs=0.001)
 
 
 def test_a_shipped_run_stands_apart_from_the_users_own_seeds(make_run, catch_scoring):
@@ -106,7 +110,8 @@ def test_the_page_of_results_has_the_generalists_scores():
         page.partition("## The generalist")[2].partition("###")[0].replace("\N{MINUS SIGN}", "-")
     )
     shown = {task: float(x) for task, x in re.findall(r"\| (\S+) \|[^|]*\| (-?[.\d]+) \|\n", table)}
-    scores = berus.report("berus:generalist").to_frame().groupby("task")["score"].mean()
+    frame = berus.report("berus:generalist", kind="training").to_frame()
+    scores = frame.groupby("task")["score"].mean()
     assert shown == pytest.approx(scores.to_dict(), abs=0.005)
 
 

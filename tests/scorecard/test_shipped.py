@@ -106,13 +106,12 @@ def test_the_page_of_results_has_the_baselines_scores():
 
 def test_the_page_of_results_has_the_generalists_scores():
     page = (Path(__file__).parents[2] / "docs/results.md").read_text()
-    table = (
-        page.partition("## The generalist")[2].partition("###")[0].replace("\N{MINUS SIGN}", "-")
-    )
-    shown = {task: float(x) for task, x in re.findall(r"\| (\S+) \|[^|]*\| (-?[.\d]+) \|\n", table)}
-    frame = berus.report("berus:generalist", kind="training").to_frame()
-    scores = frame.groupby("task")["score"].mean()
-    assert shown == pytest.approx(scores.to_dict(), abs=0.005)
+    table = page.partition("## The generalist")[2].partition("###")[0]
+    rows = re.findall(r"\| (\S+) \|(?:[^|\n]*\|){3} ([.\d]+) \|\n", table)
+    scores = berus.report("berus:generalist", kind="training").to_frame().groupby("task")["score"]
+    assert set(scores.size()) == {3}
+    shown = {task: float(score) for task, score in rows}
+    assert shown == pytest.approx(scores.mean().to_dict(), abs=0.005)
 
 
 def test_a_name_with_both_kinds_follows_the_users_runs(make_cell):

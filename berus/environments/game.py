@@ -57,7 +57,7 @@ class Game(dm_env.Environment):
     def _checked(self, action: NestedArray) -> Any:
         spec, layout = self._actions
         try:
-            (action,) = layout.pack(action)
+            action = layout.unpack(layout.pack(action))
             if isinstance(spec, specs.DiscreteArray) and not 0 <= action < spec.num_values:
                 raise Mismatch(f"is {action}; expected a whole number from 0 to {spec.maximum}.")
         except Mismatch as error:

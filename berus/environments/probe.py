@@ -175,6 +175,67 @@ class Continuous(Probe):
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
+class Dials(Probe):
+    """One step. Each dial shows a cue, one-hot, that stands for one of its positions.
+
+    The reward is the share of dials that are set right. `layout` picks what the cues stand for.
+    """
+
+    dials: Size = 8
+    positions: Choices = 10
+    layout: Natural = 0
+
+    def __post_init__(self) -> None:
+        random = np.random.RandomState(self.layout % 2**32)
+        self._meanings = np.array([random.permutation(self.positions) for _ in range(self.dials)])
+
+    def observation_spec(self) -> specs.Array:
+        return _vector_spec(self.dials * self.positions)
+
+    def action_spec(self) -> specs.Array:
+        return specs.BoundedArray((self.dials,), np.int32, 0, self.positions - 1, "action")
+
+    def _start(self) -> None:
+        self._cues = self._random.integers(self.positions, size=self.dials)
+
+    def _act(self, action: NDArray[np.int32]) -> tuple[float, bool]:
+        return float(np.mean(action == self._meanings[np.arange(self.dials), self._cues])), True
+
+    def _observe(self) -> Vector:
+        return (self._cues[:, None] == np.arange(self.positions)).astype(np.float32).ravel()
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class Mixed(Probe):
+    """One step. An action picks a tool and aims it. A cue, one-hot, and a target are shown.
+
+    Only the tool that the cue names pays: 1 less the distance from the target to where it lands,
+    and at least 0. Tool i turns the aim by i / tools of a circle, so each needs an aim of its own.
+    """
+
+    tools: Choices = 3
+
+    def observation_spec(self) -> specs.Array:
+        return specs.BoundedArray((self.tools + 2,), np.float32, -1, 1, "observation")
+
+    def action_spec(self) -> Any:
+        aim = specs.BoundedArray((2,), np.float32, -1, 1, "aim")
+        return {"aim": aim, "tool": specs.DiscreteArray(self.tools, name="tool")}
+
+    def _start(self) -> None:
+        self._cue = int(self._random.integers(self.tools))
+        self._target = self._random.uniform(-0.6, 0.6, 2).astype(np.float32)
+
+    def _act(self, action: Mapping[str, Any]) -> tuple[float, bool]:
+        landed = complex(*action["aim"]) * np.exp(2j * np.pi * self._cue / self.tools)
+        nearness = max(1 - abs(landed - complex(*self._target)), 0.0)
+        return float(nearness * (action["tool"] == self._cue)), True
+
+    def _observe(self) -> Vector:
+        return np.concatenate([_one_hot(self._cue, self.tools), self._target])
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
 class Pixels(Probe):
     """One step. A white square lies on a dark, noisy image, and naming its quarter pays 1.
 
@@ -326,7 +387,18 @@ class Navigation(_Grid):
 
 PROBES: dict[str, type[Probe]] = {
     kind.__name__.lower(): kind
-    for kind in (Value, Discounting, Memory, Exploration, Continuous, Pixels, Maze, Navigation)
+    for kind in (
+        Value,
+        Discounting,
+        Memory,
+        Exploration,
+        Continuous,
+        Dials,
+        Mixed,
+        Pixels,
+        Maze,
+        Navigation,
+    )
 }
 
 

@@ -62,6 +62,28 @@ def test_optimal_and_naive_returns(name, optimal, naive, naive_return):
     assert returns(environment, naive, 2000).mean() == pytest.approx(naive_return, abs=0.08)
 
 
+def test_each_dials_cue_stands_for_a_position_of_its_own():
+    dials = environments.load("probe:dials?dials=2,positions=3")
+    meanings = np.array([[2, 1, 0], [2, 0, 1]])
+    assert set(returns(dials, lambda seen: meanings[seen[-1].reshape(2, 3) > 0])) == {1}
+    assert returns(dials, lambda seen: np.zeros(2, int)).mean() == pytest.approx(1 / 3, abs=0.05)
+
+
+def test_a_mixed_action_needs_the_right_tool_and_that_tools_aim():
+    def policy(turns, other=0):
+        def act(seen):
+            tool, (x, y) = seen[-1][:4].argmax(), seen[-1][4:]
+            aim = [(x, y), (y, -x), (-x, -y), (-y, x)][tool * turns]
+            return {"aim": np.float32(aim), "tool": (tool + other) % 4}
+
+        return act
+
+    mixed = environments.load("probe:mixed?tools=4")
+    assert returns(mixed, policy(1)) == pytest.approx(np.ones(400))
+    assert set(returns(mixed, policy(1, other=1))) == {0}
+    assert returns(mixed, policy(0)).mean() < 0.55
+
+
 @pytest.mark.parametrize("rooms", [2, 3, 6])
 @pytest.mark.parametrize("layout", range(4))
 def test_the_shortest_way_through_a_maze_earns_its_optimal_return(rooms, layout):

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from berus.agents.bayesian_dqn import BayesianDQN, BayesianDQNConfig
     from berus.agents.boot_dqn import BootDQN, BootDQNConfig
     from berus.agents.bsuite_specialist import BsuiteSpecialist, BsuiteSpecialistConfig
+    from berus.agents.d4pg import D4PG, D4PGConfig
     from berus.agents.ddpg import DDPG, DDPGConfig
     from berus.agents.dqn import DQN, DQNConfig
     from berus.agents.empowerment import Empowerment, EmpowermentConfig
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from berus.agents.imagination import Imagination, ImaginationConfig
     from berus.agents.impala import IMPALA, IMPALAConfig
     from berus.agents.mcts import MCTS, MCTSConfig
+    from berus.agents.mpo import MPO, MPOConfig
     from berus.agents.nstep_q import NStepQ, NStepQConfig
     from berus.agents.ppo import PPO, PPOConfig
     from berus.agents.pwil import PWIL, PWILConfig, PWILOnDDPG, PWILOnDDPGConfig
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from berus.agents.rnd import RND, RNDConfig
     from berus.agents.sac import SAC, SACConfig
     from berus.agents.sarsa_lambda import SarsaLambda, SarsaLambdaConfig
+    from berus.agents.td3 import TD3, TD3Config
     from berus.agents.traced_policy import TracedPolicy
     from berus.agents.ucb import UCB, UCBConfig
     from berus.agents.unreal import UNREAL, UNREALConfig
@@ -58,17 +61,20 @@ if TYPE_CHECKING:
 __all__ = [
     "A2C",
     "A3C",
+    "D4PG",
     "DDPG",
     "DQN",
     "ICM",
     "IMPALA",
     "MCTS",
+    "MPO",
     "PPO",
     "PWIL",
     "R2D2",
     "RANDAL",
     "RND",
     "SAC",
+    "TD3",
     "UCB",
     "UNREAL",
     "A2CConfig",
@@ -89,6 +95,7 @@ __all__ = [
     "BootDQNConfig",
     "BsuiteSpecialist",
     "BsuiteSpecialistConfig",
+    "D4PGConfig",
     "DDPGConfig",
     "DQNConfig",
     "Decision",
@@ -105,6 +112,7 @@ __all__ = [
     "LoadedPolicy",
     "Loss",
     "MCTSConfig",
+    "MPOConfig",
     "NStepQ",
     "NStepQConfig",
     "Noise",
@@ -133,6 +141,7 @@ __all__ = [
     "SarsaLambdaConfig",
     "SideTable",
     "Situation",
+    "TD3Config",
     "TracedPolicy",
     "UCBConfig",
     "UNREALConfig",

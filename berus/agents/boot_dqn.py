@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from berus import losses, networks
 from berus.agents.definition import Decision, Loss, Noise, Situation, Tensor
-from berus.agents.dqn import DQN, DQNConfig
+from berus.agents.dqn import DQN, ReplayedQConfig
 from berus.agents.experience import Experience, Replayed
 from berus.agents.exploration import epsilon_greedy, legal_actions
 from berus.config import Count, Fraction, NonNegative
@@ -28,7 +28,7 @@ __all__ = ["BootDQN", "BootDQNConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BootDQNConfig(DQNConfig):
+class BootDQNConfig(ReplayedQConfig):
     """The options of `BootDQN`."""
 
     batch_size: Count = 128
@@ -52,11 +52,11 @@ class BootDQN(DQN):
         prior: A network of the same form as the online one, which is never trained.
     """
 
-    Config = BootDQNConfig
+    Config = BootDQNConfig  # type: ignore[assignment]
     config: BootDQNConfig
 
     def __init__(self, spec: EnvironmentSpec, config: BootDQNConfig) -> None:
-        super().__init__(spec, config)
+        super().__init__(spec, config)  # type: ignore[arg-type]
         self.prior = networks.build(self.make_network(), spec.observations)
 
     def make_network(self) -> snt.Module:

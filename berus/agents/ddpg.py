@@ -13,6 +13,7 @@ of an action.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import ClassVar
 
 import sonnet as snt
 import tensorflow as tf
@@ -53,6 +54,8 @@ class DDPG(AgentDefinition):
 
     Config = DDPGConfig
     action_kinds = ("continuous", "unbounded")
+    num_critics: ClassVar[int] = 1
+    """The `count` that `make_critics` gets. The policy follows the first."""
 
     def __init__(self, spec: EnvironmentSpec, config: DDPGConfig) -> None:
         super().__init__(spec, config)
@@ -60,8 +63,10 @@ class DDPG(AgentDefinition):
         observations, actions = spec.observations, Array([self.box.size], "float32")
         self.policy = networks.build(self.make_network(self.box.size), observations)
         self.target_policy = networks.build(self.make_network(self.box.size), observations)
-        self.critic = networks.build(self.make_critics(1), observations, actions)
-        self.target_critic = networks.build(self.make_critics(1), observations, actions)
+        self.critic, self.target_critic = (
+            networks.build(self.make_critics(self.num_critics), observations, actions)
+            for _ in range(2)
+        )
         networks.copy_weights(self.policy, self.target_policy)
         networks.copy_weights(self.critic, self.target_critic)
 
@@ -70,7 +75,7 @@ class DDPG(AgentDefinition):
         return networks.make_mlp(self.spec.observations, [*self.config.hidden_sizes, outputs])
 
     def make_critics(self, count: int) -> snt.Module:
-        """A new critic, from observations and actions, [B, D], to [count, B]. `count` is 1."""
+        """A new critic, from observations and actions, [B, D], to [count, B]."""
         return networks.Critics(self.spec.observations, count, self.config.hidden_sizes)
 
     def act(self, observation: NestedTensor, situation: Situation) -> Decision:

@@ -57,9 +57,10 @@ class NStepQ(DQN):
 
     def make_network(self) -> snt.Module:
         """DQN's network or, with `planning_sweeps`, a value iteration network."""
-        sweeps, plane = self.config.planning_sweeps, self.config.position_plane
+        config = self.config
+        sweeps, plane = config.planning_sweeps, config.position_plane
         if not sweeps:
-            return super().make_network()
+            return networks.QNetwork(self.spec, config.hidden_sizes, dueling=config.dueling)
         return networks.ValueIterationNetwork(self.spec, sweeps, position_plane=plane)
 
     def experience(self) -> Experience:

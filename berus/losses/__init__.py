@@ -1,5 +1,6 @@
 """The mathematics of the agents, as pure functions on tensors."""
 
+from berus.losses.distributional import categorical_projection, quantile_regression
 from berus.losses.information import donsker_varadhan, jensen_shannon, pointwise_information
 from berus.losses.policy import (
     Categorical,
@@ -8,6 +9,7 @@ from berus.losses.policy import (
     Joint,
     clipped_surrogate,
     policy_gradient,
+    squashed_log_prob,
     squashed_sample,
 )
 from berus.losses.regression import Posterior, linear_posteriors
@@ -41,6 +43,7 @@ __all__ = [
     "Joint",
     "Posterior",
     "VTrace",
+    "categorical_projection",
     "clipped_surrogate",
     "discounted_sums",
     "donsker_varadhan",
@@ -57,11 +60,13 @@ __all__ = [
     "pointwise_information",
     "policy_gradient",
     "q_learning",
+    "quantile_regression",
     "retrace",
     "select",
     "sequence_priority",
     "signed_hyperbolic",
     "signed_parabolic",
+    "squashed_log_prob",
     "squashed_sample",
     "td_error",
     "vtrace",

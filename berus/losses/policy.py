@@ -71,6 +71,12 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Tensor:
         return tf.reduce_sum(self.log_std + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
 
+    def kl_divergence(self, other: "Gaussian") -> Tensor:
+        """`KL(self || other)` for each entry, [..., D]."""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * tf.exp(-other.log_std)
+        return 0.5 * (tf.math.expm1(2 * log_ratio) + tf.square(z)) - log_ratio
+
 
 class Joint(NamedTuple):
     """A `Distribution` of independent parts. A sample is theirs end to end, as float32."""
@@ -96,9 +102,14 @@ class Joint(NamedTuple):
 def squashed_sample(gaussian: Gaussian, noise: Any) -> tuple[Tensor, Tensor]:
     """The tanh of a sample, [..., D], and its log density, [...]. Gradients flow through both."""
     raw = gaussian.sample(noise)
+    return tf.tanh(raw), squashed_log_prob(gaussian, raw)
+
+
+def squashed_log_prob(gaussian: Gaussian, raw: Tensor) -> Tensor:
+    """The log density, [...], of the tanh of a sample `raw`, [..., D]."""
     # This is log(1 - tanh(raw) ** 2), in a form that stays finite where the tanh saturates.
     log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
-    return tf.tanh(raw), gaussian.log_prob(raw) - tf.reduce_sum(log_slope, axis=-1)
+    return gaussian.log_prob(raw) - tf.reduce_sum(log_slope, axis=-1)
 
 
 def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:

@@ -52,12 +52,27 @@ class QEnsemble(snt.Module):
 
 
 class Critics(snt.Module):
-    """From observations and flat actions, [B, D], to `count` independent values, [count, B]."""
+    """From observations and flat actions, [B, D], to `count` independent values, [count, B].
 
-    def __init__(self, spec: NestedSpec, count: int, hidden_sizes: Sequence[int]) -> None:
+    Several actions for each observation, [N, B, D], give [count, N, B]. With `atoms`, each value is
+    that many numbers along a last axis.
+    """
+
+    def __init__(
+        self, spec: NestedSpec, count: int, hidden_sizes: Sequence[int], atoms: int | None = None
+    ) -> None:
         super().__init__()
+        self._atoms = atoms
         self._encoder = ObservationEncoder(spec)
-        self._heads = StackedMLP(count, [*hidden_sizes, 1])
+        self._heads = StackedMLP(count, [*hidden_sizes, atoms or 1])
 
     def __call__(self, observation: NestedTensor, action: tf.Tensor) -> tf.Tensor:
-        return self._heads(tf.concat([self._encoder(observation), action], axis=1))[..., 0]
+        features = self._encoder(observation)
+        if len(action.shape) == 2:
+            outputs = self._heads(tf.concat([features, action], axis=1))
+        else:
+            samples, rows, size = action.shape
+            inputs = tf.tile(features, [samples, 1]), tf.reshape(action, [-1, size])
+            outputs = self._heads(tf.concat(inputs, axis=1))
+            outputs = tf.reshape(outputs, [-1, samples, rows, outputs.shape[-1]])
+        return outputs if self._atoms else outputs[..., 0]

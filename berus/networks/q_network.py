@@ -14,7 +14,8 @@ class QNetwork(snt.Module):
     """An encoder and an MLP, from observations to [B, A].
 
     With `dueling` (Wang et al. 2016), the last layer gives a state value and advantages, and each
-    action's value is the state value plus its advantage over the mean.
+    action's value is the state value plus its advantage over the mean. With `quantiles`, it gives
+    that many numbers for each action, [quantiles, B, A].
     """
 
     def __init__(
@@ -23,15 +24,20 @@ class QNetwork(snt.Module):
         hidden_sizes: Sequence[int],
         *,
         dueling: bool = False,
+        quantiles: int = 0,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self._dueling = dueling
+        self._dueling, self._quantiles = dueling, quantiles
         self._encoder = ObservationEncoder(spec.observations)
-        self._mlp = snt.nets.MLP([*hidden_sizes, spec.actions.num_values + dueling])
+        outputs = (spec.actions.num_values + dueling) * max(quantiles, 1)
+        self._mlp = snt.nets.MLP([*hidden_sizes, outputs])
 
     def __call__(self, observation: NestedTensor) -> tf.Tensor:
         outputs = self._mlp(self._encoder(observation))
+        if self._quantiles:
+            shape = [-1, self._quantiles, outputs.shape[1] // self._quantiles]
+            outputs = tf.transpose(tf.reshape(outputs, shape), [1, 0, 2])
         return dueling_values(outputs) if self._dueling else outputs
 
 

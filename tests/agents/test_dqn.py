@@ -120,3 +120,34 @@ def test_the_encoder_treats_each_leaf_as_its_spec_suggests(corridor):
 def test_images_get_convolutions(shape, features):
     encoder = networks.ObservationEncoder(berus.specs.Array(shape, np.uint8))
     assert encoder(np.zeros((2, *shape), np.uint8)).shape == (2, features)
+
+
+@pytest.mark.parametrize(("delta", "expected"), [(None, 1.0), (2.0, (0.25 + 2) / 8 + 0.25 / 2)])
+def test_quantile_regression(delta, expected):
+    # The levels are 1/4 and 3/4. The errors are 1 and 3 for the first, and -1 and 1 for the second.
+    loss = losses.quantile_regression(tf.constant([[0.0], [2]]), tf.constant([[1.0], [3]]), delta)
+    assert loss.numpy() == pytest.approx([expected])
+
+
+def test_quantiles_bootstrap_from_the_action_with_the_best_mean(corridor):
+    spec = berus.make_environment_spec(corridor())
+    dqn, observation = DQN(spec, DQN.Config(quantiles=2, discount=0.5)), tf.zeros([1, 5])
+    assert dqn.network(observation).shape == [2, 1, 2]
+    dqn.network = lambda _: tf.constant([[[0.0, 9]], [[2, 9]]])
+    dqn.target_network = lambda _: tf.constant([[[-4.0, 0]], [[6, 4]]])
+    loss = dqn.loss(Transition(observation, [0], tf.ones(1), tf.ones(1), observation), None)
+    assert (loss.value.numpy(), loss.priorities.numpy()) == ([1], [1])  # The targets are 1 and 3.
+    dqn.network = dqn.target_network = lambda _: tf.zeros([1, 2])
+    with pytest.raises(berus.UsageError, match=r"must give \[N, B, A\]"):
+        dqn.loss(Transition(observation, [0], tf.ones(1), tf.ones(1), observation), None)
+
+
+@pytest.mark.long
+def test_quantiles_learn_the_spread_of_a_noisy_reward(trained):
+    def noisy(seed):
+        return berus.wrappers.RewardNoise(berus.environments.load("probe:value", seed), 1.0, 0)
+
+    agent = trained("dqn", noisy, 4_000, {"quantiles": 3, "dueling": True, "batch_size": 128})
+    assert agent._policy.on_numpy
+    quantiles = agent.definition.network(tf.eye(2)).numpy()[:, 0, 0]
+    assert quantiles == pytest.approx([1 - 0.967, 1, 1 + 0.967], abs=0.25)

@@ -115,6 +115,21 @@ BUILT_IN = {
         _CONTINUOUS,
         "Deep deterministic policy gradient (Lillicrap et al. 2016), with n-step returns.",
     ),
+    "td3": BuiltIn(
+        "td3:TD3",
+        _CONTINUOUS,
+        "ddpg with twin critics, smoothed targets and a delayed policy (Fujimoto et al. 2018).",
+    ),
+    "d4pg": BuiltIn(
+        "d4pg:D4PG",
+        _CONTINUOUS,
+        "ddpg with a categorical critic, for one actor or many (Barth-Maron et al. 2018).",
+    ),
+    "mpo": BuiltIn(
+        "mpo:MPO",
+        _CONTINUOUS,
+        "Fits a policy to actions weighted by their values, within a KL (Abdolmaleki et al. 2018).",
+    ),
     "sac": BuiltIn(
         "sac:SAC",
         _CONTINUOUS,

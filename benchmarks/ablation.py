@@ -3,7 +3,8 @@
     python benchmarks/ablation.py runs/ablation [PART ...] [--seeds 0 1 2] [--workers 2]
 
 Each part is tried on a task that it is meant for, mostly at a fraction of the usual budget. Running
-it again resumes. It needs the `minatar` extra, and `pip install --no-deps minigrid`.
+it again resumes. It needs the `minatar` and `control` extras, and
+`pip install --no-deps minigrid popgym`.
 """
 
 import argparse
@@ -23,12 +24,15 @@ BREAKOUT = Task("breakout", "suite:minatar/breakout", 60_000)
 CAR = Task("MountainCar", "suite:classic/MountainCar", 25_000)
 DIALS = Task("dials", "suite:shifted/dials", 25_000)
 DOOR = Task("DoorKey-5x5", "suite:grid/DoorKey-5x5", 20_000)
+GOAL = Task("far_goal", "suite:shifted/far_goal", 15_000)
 LOCK = Task("rotated_lock", "suite:shifted/rotated_lock", 10_000)
 ORDER = Task("order", "suite:shifted/order", 25_000)
+PENDULUM = Task("PositionOnlyPendulum", "suite:memory/PositionOnlyPendulum", 15_000)
 ROOMS = Task("MultiRoom-N4-S5", "suite:grid/MultiRoom-N4-S5", 150_000)
 SEA = Task("noisy_sea", "suite:shifted/noisy_sea", 30_000)
 SWINGUP = Task("cartpole_swingup/3", "bsuite:cartpole_swingup/3", 300_000)
 UMBRELLA = Task("umbrella_length/15", "bsuite:umbrella_length/15", 100_000)
+WALKER = Task("walker-run", "suite:control/walker-run", 30_000)
 
 WITHOUT: dict[str, tuple[dict[str, Any], Task]] = {
     "decorrelation": ({"decorrelate": False}, LOCK),
@@ -44,6 +48,9 @@ WITHOUT: dict[str, tuple[dict[str, Any], Task]] = {
     "damped gradients": ({"side_gradient": 1}, UMBRELLA),
     "priorities": ({"priority_exponent": 0}, SWINGUP),
     "averaged weights": ({"averaged_updates": 1}, DIALS),
+    "pink noise": ({"pink_noise": False}, WALKER),
+    "memory in the actor-critic": ({"memory_size": 0}, PENDULUM),
+    "explorer in the actor-critic": ({"explorer_share": 0}, GOAL),
 }
 
 

@@ -8,7 +8,7 @@ from berus.agents.experience import Experience
 from berus.agents.policy import Decision, Noise, Policy, PolicyContext, Situation, Tensor
 from berus.agents.runtime import weights
 from berus.specs import EnvironmentSpec
-from berus.types import NestedTensor
+from berus.types import NestedSpec, NestedTensor
 
 __all__ = [
     "AgentDefinition",
@@ -96,6 +96,11 @@ class AgentDefinition:
         """In `spec`, observations that were float64, rewards and discounts are float32."""
         self.spec = spec
         self.config = config
+
+    @classmethod
+    def for_actions(cls, spec: NestedSpec) -> type["AgentDefinition"]:
+        """The class that is run on that action spec. Override it to learn each kind differently."""
+        return cls
 
     def expect_environments(self, count: int) -> None:
         """Called once after `__init__`, to make any `networks.PerEnvironment` variables."""

@@ -10,13 +10,13 @@ import tree
 import berus
 from berus import wrappers
 from berus.adders import RowKind
-from berus.agents import Generalist, make_agent
-from berus.agents.generalist.agent import Extras
+from berus.agents import GeneralistConfig, make_agent
 from berus.agents.generalist.inputs import InputReader
+from berus.agents.generalist.layers import GatedLinear
 from berus.agents.generalist.memory import Reservoir
-from berus.agents.generalist.network import GatedLinear
 from berus.agents.generalist.novelty import EpisodicNovelty
 from berus.agents.generalist.policy import ExplorationSchedule
+from berus.agents.generalist.q_learner import Extras, QLearner
 from berus.specs import Array
 from berus.types import MaskedStep
 
@@ -44,7 +44,7 @@ def two_episodes(agent, last_discount):
 
 def predicting(value, reward=4.0, **config):
     """An agent whose heads predict these, and the list that gets the targets of its values."""
-    agent, targets = Generalist(SPEC, Generalist.Config(explorer_share=0, **config)), []
+    agent, targets = QLearner(SPEC, GeneralistConfig(explorer_share=0, **config)), []
     for head, prediction in (agent.network.values, value), (agent.network.rewards, reward):
         head.adapt(tf.constant([prediction]), tf.constant([True]))
     agent.network.values.adapt = lambda returns, mask: targets.append(returns[mask]) or returns
@@ -80,7 +80,7 @@ def test_a_worse_action_loses_a_share_of_its_gap_up_to_a_limit(gap, penalty):
 
 @pytest.mark.parametrize(("sign", "explained", "pull"), [(1, 1, 1), (0, 0, 0.1), (-1, -1, 0.1)])
 def test_the_reward_model_shapes_the_torso_as_far_as_its_forecasts_came_true(sign, explained, pull):
-    agent = Generalist(SPEC, Generalist.Config(hidden_sizes=(1,)))
+    agent = QLearner(SPEC, GeneralistConfig(hidden_sizes=(1,)))
     rewards, features = tf.constant([[-1.0], [1.0]]), tf.zeros([3, 1, 1])
     ones, actions = tf.ones([2, 1]), tf.zeros([2, 1], tf.int32)
     steps = SimpleNamespace(reward=rewards, discount=ones, mask=ones > 0, action=actions)

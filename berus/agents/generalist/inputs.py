@@ -90,6 +90,10 @@ class InputReader(snt.Module):
         """One over the typical length of a row of `summary`."""
         return tf.math.rsqrt(tf.maximum(self._vector.rank() + self._pixels.rank(), 1.0))
 
+    def has_varied(self) -> Tensor:
+        """1 once the statistics have any spread by which to scale, and 0 before."""
+        return tf.minimum(self._vector.rank() + self._pixels.rank(), 1.0)
+
     def refresh(self) -> None:
         """Takes up the latest correlations, which is too slow to do for each batch."""
         self._vector.refresh()

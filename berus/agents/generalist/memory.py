@@ -25,11 +25,12 @@ class Reservoir(snt.Module):
 
     Args:
         inputs: The size of an observation.
-        num_actions: The number of actions.
+        num_actions: The number of actions, or the size of the vector that stands for one.
         window: How many numbers the latest steps may take. It keeps from 1 to 16 steps.
 
     Attributes:
         size: The width of the memory.
+        seen_size: The width of what `seen` gives.
         choice_size: The width of what `choice` gives.
         largest_reward: The largest absolute reward so far.
     """
@@ -44,7 +45,7 @@ class Reservoir(snt.Module):
         if num_actions > _MOST_ACTIONS:
             codes = tf.random.normal([num_actions, _MOST_ACTIONS], 0, _MOST_ACTIONS**-0.5)
         self._action_codes = _fixed(codes)
-        self.choice_size = inputs + codes.shape[1]
+        self.seen_size, self.choice_size = inputs, inputs + codes.shape[1]
         self._step_size = step = self.choice_size + 1
         self._window = step * min(max(window // step, 1), _MOST_DELAYS)
         self._mixtures = _fixed(tf.random.normal([step, _PRODUCTS], 0, 2.0))
@@ -70,10 +71,18 @@ class Reservoir(snt.Module):
 
     def choice(self, inputs: Tensor, inverse_length: Tensor, action: Tensor) -> Tensor:
         """What is known of a step before its reward, from whitened `inputs` and the `action`."""
+        codes = tf.gather(self._action_codes, tf.cast(action, tf.int32))
+        return tf.concat([self.seen(inputs, inverse_length), codes], axis=1)
+
+    def seen(self, inputs: Tensor, inverse_length: Tensor) -> Tensor:
+        """The part of a `choice` that stands for the observation."""
         if self._projection is not None:
             inputs = inputs @ (self._projection * inverse_length)
-        codes = tf.gather(self._action_codes, tf.cast(action, tf.int32))
-        return tf.concat([tf.tanh(0.3 * inputs), codes], axis=1)
+        return tf.tanh(0.3 * inputs)
+
+    def with_action(self, seen: Tensor, vector: Tensor) -> Tensor:
+        """A `choice` whose action is a vector."""
+        return tf.concat([seen, vector @ self._action_codes], axis=1)
 
     def update(self, rewards: Tensor) -> None:
         """Raises `largest_reward` to cover a batch of rewards."""

@@ -13,7 +13,7 @@ from berus.networks import RunningMoments
 
 __all__ = ["LARGEST_BONUS", "EpisodicNovelty", "LifelongNovelty"]
 
-_HIDDEN, _TARGETS, _MOST_TARGETS_EACH = 64, 64, 8
+_HIDDEN, _TARGETS = 64, 64
 LARGEST_BONUS = 100.0
 """In multiples of the mean error."""
 _RECENT, _KEY_SIZE = 64, 8
@@ -30,9 +30,10 @@ class LifelongNovelty(snt.Module):
     its own, so one that was never tried is new even where the observation is not.
     """
 
-    def __init__(self, inputs: int, num_actions: int) -> None:
+    def __init__(self, inputs: int, num_actions: int, most_each: int = 8) -> None:
+        """`most_each` limits the targets of one action."""
         super().__init__()
-        self._each = min(max(_TARGETS // num_actions, 1), _MOST_TARGETS_EACH)
+        self._each = min(max(_TARGETS // num_actions, 1), most_each)
         targets = self._each * num_actions
         self._directions = tf.Variable(tf.random.normal([inputs, targets]), trainable=False)
         self._phases = tf.Variable(tf.random.uniform([1, targets], 0, 2 * np.pi), trainable=False)

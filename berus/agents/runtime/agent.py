@@ -129,6 +129,7 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         count: int = checked("num_environments", num_environments, Count)
         check_backend(backend)
         check_spec(kind, spec)
+        kind = kind.for_actions(spec.actions)
         weights_seed, acting_seed, replay_seed, learner_seed = map(
             int, np.random.SeedSequence(seed).generate_state(4)
         )

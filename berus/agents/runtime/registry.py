@@ -51,8 +51,8 @@ BUILT_IN = {
     ),
     "generalist": BuiltIn(
         "generalist:Generalist",
-        _DISCRETE,
-        "Scale-free Q(lambda) with a reservoir for memory, and an explorer that seeks novelty.",
+        _NUMERIC,
+        "Scale-free learning with a reservoir for memory, and an explorer that seeks novelty.",
     ),
     "bsuite_specialist": BuiltIn(
         "bsuite_specialist:BsuiteSpecialist",

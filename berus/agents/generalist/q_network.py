@@ -1,4 +1,4 @@
-"""The generalist's network: one torso, and a head each for values, rewards and novelty."""
+"""The Q-learner's network: one torso, and a head each for values, rewards and novelty."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,9 @@ from berus.agents.definition import Tensor
 from berus.networks import ObservationEncoder, PopArtHead, normalized_relu
 
 from .inputs import InputReader, Inputs
+from .layers import GatedLinear
 
-__all__ = ["GatedLinear", "Network"]
+__all__ = ["Network"]
 
 _STATISTICS_DECAY = 0.99
 _FIRST_WEIGHTS = 0.07
@@ -19,34 +20,6 @@ _MEMORY_GAIN, _FOURIER_GAIN, _RANK_GAIN, _PIXEL_GAIN = 0.04, 0.2, 4.0, 0.2
 _HEAD_WIDTH = 64
 """Features are scaled to move a head as much as this many would. With more noise in the values, the
 maximum over many actions feeds on it."""
-_GATE_SPEED = 4.0
-_GATE_DRIFT = 0.08
-_LOG_GATE_RANGE = (-1.0, 4.0)
-
-
-class GatedLinear(snt.Module):
-    """A linear layer for inputs of which most, or all, may be of no use.
-
-    Its weights start at 0 and decay, so they are a fading sum of their gradients. Each input also
-    has a learned gain. That grows where new gradients agree with old ones, and otherwise shrinks.
-    So a useful input soon learns quickly, and the others add little noise.
-    """
-
-    def __init__(self, inputs: int, outputs: int, gain: float, penalty: float) -> None:
-        """`gain` is that of every input at first, and `penalty` is the weight decay."""
-        super().__init__()
-        self._gain, self._penalty = gain, penalty
-        self.weights = tf.Variable(tf.zeros([inputs, outputs]), name="w")
-        self.gates = tf.Variable(tf.zeros([inputs, 1]), name="gates")
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return inputs @ (self.weights * (self._gain * tf.exp(_GATE_SPEED * self.gates)))
-
-    def decay(self, learning_rate: Tensor) -> None:
-        """Call it after each step of the optimiser."""
-        self.weights.assign(self.weights * tf.exp(-self._penalty * learning_rate))
-        log_gates = _GATE_SPEED * self.gates - _GATE_DRIFT * learning_rate
-        self.gates.assign(tf.clip_by_value(log_gates, *_LOG_GATE_RANGE) / _GATE_SPEED)
 
 
 class Network(snt.Module):

@@ -3,7 +3,7 @@
     python benchmarks/control_plot.py docs/control.svg runs/generalist runs/sac
 
 Each folder holds one agent's runs, which were evaluated at the same steps. Time is that of
-training, with compiling and without evaluations. It is CPU time if each worker had a core to itself.
+training, with compiling and without evaluations. It is CPU time if each worker had its own core.
 """
 
 import sys

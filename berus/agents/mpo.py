@@ -100,7 +100,7 @@ class MPO(AgentDefinition):
 
     Attributes:
         log_temperature: A tenth of the logarithm of eta, so that it learns faster.
-        log_multipliers: Likewise for the Lagrange multipliers of the mean and the deviation, [2, D].
+        log_multipliers: Likewise for the multipliers of the mean and the deviation, [2, D].
     """
 
     Config = MPOConfig

@@ -202,7 +202,7 @@ class Dials(Probe):
         return float(np.mean(action == self._meanings[np.arange(self.dials), self._cues])), True
 
     def _observe(self) -> Vector:
-        return (self._cues[:, None] == np.arange(self.positions)).astype(np.float32).ravel()
+        return np.eye(self.positions, dtype=np.float32)[self._cues].ravel()
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -232,7 +232,7 @@ class Mixed(Probe):
         return float(nearness * (action["tool"] == self._cue)), True
 
     def _observe(self) -> Vector:
-        return np.concatenate([_one_hot(self._cue, self.tools), self._target])
+        return np.array([*_one_hot(self._cue, self.tools), *self._target], np.float32)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

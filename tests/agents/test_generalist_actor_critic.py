@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import dm_env
 import numpy as np
 import pytest
@@ -118,7 +120,9 @@ def test_transitions_end_with_the_episode_and_bootstrap_only_after_a_time_limit(
         reward=8 * rows,
         discount=discount,
         start_of_episode=None,
-        extras=Extras(rows[..., None] * np.ones(agent.reservoir.size, "f"), rows[..., None], rows),
+        extras=Extras(
+            rows[..., None] * np.ones(agent.reservoir.size, "f"), rows[..., None], rows, rows
+        ),
         mask=np.int8([[step] * 4, cut, cut, [final, step, step, step]]),
     )
     batch = tree.map_structure(tf.constant, batch._replace(start_of_episode=()))
@@ -133,6 +137,16 @@ def test_transitions_end_with_the_episode_and_bootstrap_only_after_a_time_limit(
     # At a final observation: the last observation, action and reward, and then what was stored.
     assert memory[1, :4] == pytest.approx([np.tanh(0.6), 0.5, np.tanh(16 / 32), 2])
     assert change[1] == pytest.approx(np.tanh(0.9) - np.tanh(0.6))
+
+
+def test_past_rewards_and_sums_are_read_only_after_enough_episodes():
+    agent = ActorCritic(SPEC, GeneralistConfig(memory_size=6, long_memory_episodes=10))
+    network = SimpleNamespace(encoder=lambda inputs, memory, change: memory.numpy()[0])
+    agent.memory_scale, ones = tf.identity, tf.ones([1, agent.reservoir.size])
+    agent.episodes.assign(9)
+    assert np.flatnonzero(agent.features(network, None, ones, ones[:, :1])).tolist() == [0, 1, 3, 4]
+    agent.episodes.assign(10)
+    assert agent.features(network, None, ones, ones[:, :1]).all()
 
 
 def test_a_players_losses(gradients):
@@ -161,6 +175,17 @@ def test_the_noise_is_standard_normal_and_correlated_unless_that_is_off():
         first, second = (agent.next_draw(state, NOISE).normal.numpy() for _ in range(2))
         assert (second.var(), np.mean(first * second)) == pytest.approx((1, correlation), abs=0.04)
         assert (agent.next_draw(state | {"stickiness": 1.0}, NOISE).normal.numpy() == second).all()
+
+
+def test_an_endless_episode_gets_new_sizes_of_noise():
+    policy, step = make_agent("generalist", SPEC)._policy, dm_env.transition(0.0, np.float32([0]))
+    policy.reset(0)
+    sizes = set()
+    for _ in range(4_000):
+        policy.observe(0, None, step)
+        sizes.add(policy.get_state(0)["size"].item())
+    assert len(sizes) == 3
+    assert policy.get_state(0)["episodes"] == 2
 
 
 class Nested(Game):

@@ -48,6 +48,8 @@ class Extras(NamedTuple):
     """The observation less the one before, from which a layer reads velocities at once."""
     new: Tensor
     """The observation's episodic novelty."""
+    episodes: Tensor
+    """How many the actor has played."""
 
 
 class Acting(snt.Module):
@@ -69,6 +71,7 @@ class ActorCritic(BaseLearner):
         codec: Converts between actions and the vectors that the networks have for them.
         reservoir: Keeps the memory of the episode.
         memory_scale: Standardises that memory. Likewise `change_scale`.
+        episodes: The most that an actor is known to have played.
         episodic: An observation's novelty in its episode.
     """
 
@@ -90,6 +93,7 @@ class ActorCritic(BaseLearner):
         )
         self.network = Acting(encoder, self.exploiter.policy)
         self.lifelong = LifelongNovelty(summary, 1, _NOVELTY_TARGETS)
+        self.episodes = tf.Variable(0.0, trainable=False)
         self.episodic = EpisodicNovelty(summary)
 
         inputs = self.reader(networks.zero_batch(spec.observations))  # The calls make variables.
@@ -98,11 +102,17 @@ class ActorCritic(BaseLearner):
         self.average = networks.clone(self.network)
 
     def features(self, network: Acting, inputs: Inputs, memory: Tensor, change: Tensor) -> Tensor:
-        """What the policies and the critics read, [B, F]."""
-        return network.encoder(inputs, self.memory_scale(memory), self.change_scale(change))
+        """What the policies and the critics read, [B, F].
+
+        Past rewards and the sums tell episodes apart. While there are few, a critic would learn
+        each one's luck from them, and not what the state has to do with it. So they wait.
+        """
+        waits = tf.cast(self.episodes < self.config.long_memory_episodes, tf.float32)
+        memory = self.memory_scale(memory) * (1 - waits * self.reservoir.is_long_term)
+        return network.encoder(inputs, memory, self.change_scale(change))
 
     def initial_state(self, noise: Noise) -> NestedTensor:
-        """An empty memory, and noise. `ExploringPolicy` sets "explores" and "stickiness".
+        """An empty memory, and noise. `ExploringPolicy` sets the last three.
 
         The noise has a size for each episode, since some rewards need a long run of exact actions.
         """
@@ -116,27 +126,27 @@ class ActorCritic(BaseLearner):
             "size": tf.sqrt(2 * noise.uniform([1, 1])),
             "explores": tf.zeros([1, 1], tf.bool),
             "stickiness": tf.zeros([1, 1]),
+            "episodes": tf.zeros([1]),
         }
 
     def act(self, observation: NestedTensor, situation: Situation) -> Decision:
         """Samples the policy of the episode's player. Evaluation takes the exploiter's mean."""
         state, reservoir, legal = dict(situation.state), self.reservoir, legal_actions(observation)
         inputs, inverse_length = self.reader(observation), self.reader.inverse_length()
-        has_scale = (
-            self.reader.has_varied()
-        )  # Until then, what is seen would be stored as outliers.
+        has_scale = self.reader.has_varied()  # Until then, replay would get outliers.
         seen = has_scale * reservoir.seen(inputs.summary, inverse_length)
         change = state["started"] * (seen - state["choice"][:, : reservoir.seen_size])
         state["memory"] = reservoir(state["memory"], state["choice"], situation.reward)
         network = self.average if situation.evaluation else self.network
         features = self.features(network, inputs, state["memory"], change)
-        outputs, draw, extras = network.policy(features), None, ()
+        outputs, draw = network.policy(features), None
+        extras: NestedTensor = ()
 
         if not situation.evaluation:
             outputs = tf.where(state["explores"], self.explorer.policy(features), outputs)
             draw = self.next_draw(state, situation.noise)
             new, state["recent"] = self.episodic(inputs.summary * inverse_length, state["recent"])
-            extras = Extras(state["memory"], change, new)
+            extras = Extras(state["memory"], change, new, state["episodes"])
 
         vector = self.codec.sample(outputs, legal, draw)
         state["choice"] = reservoir.with_action(seen, vector)
@@ -156,7 +166,7 @@ class ActorCritic(BaseLearner):
 
     def experience(self) -> Replayed:
         """A sequence of `n_step` steps from each step on. They run on across episodes."""
-        shapes = [self.reservoir.size], [self.reservoir.seen_size], []
+        shapes = (self.reservoir.size,), (self.reservoir.seen_size,), (), ()
         extras = Extras._make(Array(shape, np.float32) for shape in shapes)
         length = self.config.n_step + 1
         sequences = masked_sequences(self.spec, length, 1, extras, EndBehavior.CONTINUE)
@@ -185,10 +195,9 @@ class ActorCritic(BaseLearner):
         loss = losses.huber(error, 1.0)
 
         if config.explorer_share:
-            half, new = _half(config.batch_size), _rows(batch.extras.new, last)
-            loss += self.explorer_loss(
-                steps.first(half), inputs_t.summary[:half], new[:half], noise
-            )
+            half = _half(config.batch_size)
+            inputs, new = inputs_t.summary[:half], _rows(batch.extras.new, last)[:half]
+            loss += self.explorer_loss(steps.first(half), inputs, new, noise)
         return Loss(loss, tf.abs(error), {"scale": self.exploiter.critic.head.scale()})
 
     def explorer_loss(
@@ -242,10 +251,11 @@ class ActorCritic(BaseLearner):
         inputs = self.reader(first.observation, learn=learn)
         if learn:
             self.reservoir.update(batch.reward)
+            self.episodes.assign(tf.maximum(self.episodes, tf.reduce_max(first.extras.episodes)))
             self.memory_scale.update(first.extras.memory)
             self.change_scale.update(first.extras.change)
         o_t = _rows(batch.observation, end)
-        inputs_t, (memory_t, change_t, _) = self.reader(o_t), _rows(batch.extras, last)
+        inputs_t, (memory_t, change_t, *_) = self.reader(o_t), _rows(batch.extras, last)
 
         # No extras are stored with a final observation, so they are computed from the row before.
         o_tm1, a_tm1, r_t = _rows((batch.observation, batch.action, batch.reward), before)

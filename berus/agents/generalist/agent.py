@@ -38,7 +38,7 @@ class Generalist(AgentDefinition):
     def __new__(cls, spec: Any = None, config: Any = None) -> "Generalist":
         """Constructing it by hand picks a learner too."""
         is_bare = spec is not None and not issubclass(cls, BaseLearner)
-        return super().__new__(cls.for_actions(spec.actions) if is_bare else cls)  # type: ignore[arg-type]
+        return super().__new__(cls.for_actions(spec.actions) if is_bare else cls)  # type: ignore[return-value]
 
     @classmethod
     def for_actions(cls, spec: NestedSpec) -> type[AgentDefinition]:

@@ -22,6 +22,7 @@ _DEFAULTS: dict[str, tuple[Any, Any]] = {
     "annealing_updates": (1_000, 7_000),
     "hidden_sizes": ((128, 64), (192, 192, 192)),
     "decorrelate": (True, False),
+    "detail": (True, False),
 }
 """What None stands for: in the Q-learner, and in the actor-critic. A stored run holds the None, so
 a change here also changes the runs that resume."""
@@ -60,8 +61,8 @@ class GeneralistConfig(ReplayConfig):
     """A small image's convolutions are pooled over all places."""
     decorrelate: bool | None = None
     """Up to 160 inputs are decorrelated as well as standardised; by default true or false."""
-    detail: bool = True
-    """The network also reads sines or ranks of the inputs, to tell close values apart."""
+    detail: bool | None = None
+    """It also reads sines or ranks of the inputs; by default true or false."""
     memory_size: Natural = 128
     """The most numbers that the latest steps take in the memory. With 0, it is not read at all."""
     explorer_share: Fraction = 0.7
@@ -96,6 +97,8 @@ class GeneralistConfig(ReplayConfig):
     """Actor-critic: in nats, for each continuous entry of an action, once scaled to [-1, 1]."""
     choice_entropy: Fraction = 0.2
     """Actor-critic: the entropy of the discrete entries, as a share of the most there can be."""
+    long_memory_episodes: Natural = 150
+    """Actor-critic: episodes before it also reads past rewards, and the sums over all steps."""
     pink_noise: bool = True
     """Actor-critic: the noise on continuous actions is correlated in time."""
 

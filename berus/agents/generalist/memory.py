@@ -32,6 +32,7 @@ class Reservoir(snt.Module):
         size: The width of the memory.
         seen_size: The width of what `seen` gives.
         choice_size: The width of what `choice` gives.
+        is_long_term: 1 for each number of the memory that is a reward or a sum, and otherwise 0.
         largest_reward: The largest absolute reward so far.
     """
 
@@ -51,6 +52,8 @@ class Reservoir(snt.Module):
         self._mixtures = _fixed(tf.random.normal([step, _PRODUCTS], 0, 2.0))
         self._decays = np.repeat(np.array(_DECAYS, np.float32), step + _PRODUCTS)
         self.size = self._window + len(self._decays)
+        is_reward = np.arange(self.size) % step == step - 1
+        self.is_long_term = (is_reward | (np.arange(self.size) >= self._window)).astype(np.float32)
         self.largest_reward = _fixed(0.0)
 
     def __call__(self, memory: Tensor, choice: Tensor, reward: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ class _Turn:
 
 
 class ExploringPolicy(TracedPolicy):
-    """The policy in training. It sets "explores" and "stickiness" in the state of `act`.
+    """The policy in training. It sets "explores", "stickiness" and any "episodes" in the state.
 
     Where one step changes little, only a held action gets anywhere. So in half of its episodes the
     explorer tends to repeat its last action, for a mean time from 1 to `longest_hold` steps.
@@ -90,6 +90,7 @@ class ExploringPolicy(TracedPolicy):
             self.schedule.record(turn.explores, turn.total, turn.rewarded / turn.steps)
             if not next_timestep.last():
                 self._start_turn(index)
+                self._draw_size(index)
 
     def save(self) -> dict[str, Any]:
         return {"counts": self.schedule.counts.copy(), "means": self.schedule.means.copy()}
@@ -97,9 +98,16 @@ class ExploringPolicy(TracedPolicy):
     def restore(self, state: Mapping[str, Any]) -> None:
         self.schedule.counts, self.schedule.means = state["counts"].copy(), state["means"].copy()
 
+    def _draw_size(self, index: int) -> None:
+        """With one small draw, the actor-critic would lack noise for all of an endless episode."""
+        if self._start is not None and "size" in self._state_fields:
+            self.set_state(index, "size", self._start([])[self._state_fields["size"]][0])
+
     def _start_turn(self, index: int) -> None:
         explores = self.rng.random() < self.schedule.share()
         hold = self._longest_hold ** max(self.rng.uniform(-1, 1), 0) if explores else 1
         self._turns[index] = _Turn(explores)
         self.set_state(index, "explores", explores)
         self.set_state(index, "stickiness", 1 - 1 / hold)
+        if "episodes" in self._state_fields:
+            self.set_state(index, "episodes", self.schedule.counts.sum())

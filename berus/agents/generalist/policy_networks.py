@@ -76,7 +76,7 @@ class Torso(snt.Module):
 
     def __init__(self, inputs: int, sizes: Sequence[int]) -> None:
         super().__init__()
-        self._weights, self._biases = [], []
+        self._weights, self._biases = list[tf.Variable](), list[tf.Variable]()
         for shape in itertools.pairwise([inputs, *sizes]):
             deviation = 0.0 if self._biases else _FIRST_BIASES
             self._weights.append(tf.Variable(tf.nn.l2_normalize(tf.random.normal(shape), 0)))

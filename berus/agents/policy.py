@@ -13,7 +13,7 @@ import numpy as np
 import tree
 
 from berus.layout import array_specs, spec_from_json, spec_to_json
-from berus.masks import legal_field, make_legal
+from berus.masks import choice_counts, is_choice, legal_field, make_legal
 from berus.specs import Array, BoundedArray
 from berus.types import NestedArray, NestedSpec, NestedTensor
 
@@ -24,6 +24,8 @@ __all__ = [
     "PolicyContext",
     "Situation",
     "Tensor",
+    "choice_counts",
+    "is_choice",
     "legal_field",
     "legal_indices",
     "make_legal",

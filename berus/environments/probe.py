@@ -202,7 +202,7 @@ class Dials(Probe):
         return float(np.mean(action == self._meanings[np.arange(self.dials), self._cues])), True
 
     def _observe(self) -> Vector:
-        return np.eye(self.positions, dtype=np.float32)[self._cues].ravel()
+        return np.array([_one_hot(cue, self.positions) for cue in self._cues]).ravel()
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

@@ -55,11 +55,11 @@ def test_every_policy_gradient_agent_takes_mixed_actions(name, mean_return):
     assert np.isfinite(list(agent.metrics.values())).all()
 
 
-def test_all_agents_of_the_policy_gradient_page_take_nests():
+def test_the_generalist_and_all_agents_of_the_policy_gradient_page_take_nests():
     names = {name for name, entry in BUILT_IN.items() if "nested" in entry.action_kinds}
     assert names == {
         *("a2c", "actor_critic_rnn", "a3c", "impala", "ppo"),
-        *("icm", "rnd", "unreal", "randal", "imagination"),
+        *("icm", "rnd", "unreal", "randal", "imagination", "generalist"),
     }
 
 

@@ -9,8 +9,7 @@ import tree
 
 from berus import losses
 from berus.agents.definition import Tensor
-from berus.layout import unpacker
-from berus.masks import choice_counts, is_choice
+from berus.agents.policy import choice_counts, is_choice
 from berus.networks import ActionBox
 from berus.types import NestedSpec, NestedTensor
 
@@ -44,7 +43,7 @@ class ActionCodec:
     """
 
     def __init__(self, spec: NestedSpec) -> None:
-        self._leaves, self._unpack = tuple(tree.flatten(spec)), unpacker(spec)
+        self._spec, self._leaves = spec, tuple(tree.flatten(spec))
         self._boxes = [None if is_choice(leaf) else ActionBox(leaf) for leaf in self._leaves]
         counts = np.array(choice_counts(spec), int)
         self.continuous = sum(box.size for box in self._boxes if box)
@@ -84,7 +83,7 @@ class ActionCodec:
                 index = tf.reshape(indices[:, :size], [-1, *leaf.shape])
                 results.append(index + leaf.minimum.astype(np.int64))
                 indices = indices[:, size:]
-        return self._unpack(results)
+        return tree.unflatten_as(self._spec, results)
 
     def sample(self, outputs: Tensor, legal: Tensor, draw: Draw | None) -> Tensor:
         """A vector for each row of `outputs`. With no `draw`, it is the mean and the likeliest."""

@@ -14,7 +14,7 @@ from typing import Any
 import tree
 
 from berus.agents.definition import AgentDefinition
-from berus.masks import choice_counts, is_choice
+from berus.agents.policy import choice_counts, is_choice
 from berus.types import NestedSpec
 
 from .actor_critic import ActorCritic

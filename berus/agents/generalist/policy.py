@@ -74,6 +74,7 @@ class ExploringPolicy(TracedPolicy):
         super().__init__(act, start, rng)
         self.schedule = ExplorationSchedule(share)
         self._longest_hold = longest_hold
+        self._fields = set(self.get_state(0))
         self._turns: dict[int, _Turn] = {}
 
     def reset(self, index: int) -> None:
@@ -90,7 +91,8 @@ class ExploringPolicy(TracedPolicy):
             self.schedule.record(turn.explores, turn.total, turn.rewarded / turn.steps)
             if not next_timestep.last():
                 self._start_turn(index)
-                self._draw_size(index)
+                if "size" in self._fields:  # One small draw must not last for an endless episode.
+                    self.set_state(index, "size", (2 * self.rng.random()) ** 0.5)
 
     def save(self) -> dict[str, Any]:
         return {"counts": self.schedule.counts.copy(), "means": self.schedule.means.copy()}
@@ -98,16 +100,11 @@ class ExploringPolicy(TracedPolicy):
     def restore(self, state: Mapping[str, Any]) -> None:
         self.schedule.counts, self.schedule.means = state["counts"].copy(), state["means"].copy()
 
-    def _draw_size(self, index: int) -> None:
-        """With one small draw, the actor-critic would lack noise for all of an endless episode."""
-        if self._start is not None and "size" in self._state_fields:
-            self.set_state(index, "size", self._start([])[self._state_fields["size"]][0])
-
     def _start_turn(self, index: int) -> None:
         explores = self.rng.random() < self.schedule.share()
         hold = self._longest_hold ** max(self.rng.uniform(-1, 1), 0) if explores else 1
         self._turns[index] = _Turn(explores)
         self.set_state(index, "explores", explores)
         self.set_state(index, "stickiness", 1 - 1 / hold)
-        if "episodes" in self._state_fields:
+        if "episodes" in self._fields:
             self.set_state(index, "episodes", self.schedule.counts.sum())

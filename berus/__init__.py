@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from berus.core import Actor, Learner, Saveable, VariableSource
     from berus.errors import UsageError
     from berus.experiments import SweepError, bsuite, evaluate, train, tune
+    from berus.exporting import export
     from berus.loops import EnvironmentLoop, ParallelLoop, TurnBasedLoop, VectorLoop
     from berus.scorecard import report
     from berus.specs import make_environment_spec, make_multi_agent_spec
@@ -26,6 +27,7 @@ __all__ = [
     "VectorLoop",
     "bsuite",
     "evaluate",
+    "export",
     "make_environment_spec",
     "make_multi_agent_spec",
     "report",
@@ -67,6 +69,7 @@ __getattr__ = lazy_exports(
         "VectorLoop": "berus.loops",
         "bsuite": "berus.experiments",
         "evaluate": "berus.experiments",
+        "export": "berus.exporting",
         "make_environment_spec": "berus.specs",
         "make_multi_agent_spec": "berus.specs",
         "report": "berus.scorecard",

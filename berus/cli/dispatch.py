@@ -19,6 +19,7 @@ COMMANDS = {
     "train": "train an agent in any environments, or resume",
     "tune": "search for the best options of an agent",
     "evaluate": "play the policy of a training run",
+    "export": "write a trained policy as ONNX or a SavedModel, to run without berus",
     "agents": "list the built-in agents, or the options of one",
     "check": "find where an environment breaks dm_env's rules or its own specs",
 }

@@ -4,14 +4,14 @@ import contextlib
 import urllib.parse
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
 
 from berus.errors import UsageError
 from berus.layout import named_leaves, unpacker
-from berus.types import NestedArray
+from berus.types import NestedArray, NestedSpec
 from berus.wrappers.adaptive import LATEST_NORMALIZED, ObservationNormalizer
 from berus.wrappers.base import layers
 from berus.wrappers.gym_normalizers import GymNormalizeObservation, gym_layers
@@ -21,6 +21,14 @@ from berus.wrappers.state import WrapperState, restore_into, saveable_wrappers, 
 _KINDS = NormalizeObservationWrapper.__name__, GymNormalizeObservation.__name__
 _DEFAULTS = {"clip": 10.0, "epsilon": 1e-8}
 """Assumed for a policy file that does not have the wrapper's arguments."""
+
+
+class Normalization(NamedTuple):
+    """It takes x to `(x - mean) / deviation`, and keeps that within ±`clip`."""
+
+    mean: Any
+    deviation: Any
+    clip: float
 
 
 def describe_normalizers(environment: Any) -> dict[str, Any]:
@@ -88,6 +96,14 @@ class SavedNormalizers:
             return observation
         return self._normalized(observation)
 
+    def by_path(self, spec: NestedSpec) -> dict[str, list[Normalization]]:
+        """What is done to each leaf of observations that are known to come raw, in order."""
+        found: dict[str, list[Normalization]] = {}
+        for state, settings in zip(self._states, self._settings, strict=True):
+            for path, own in _normalizations(spec, state, settings) if self._is_raw else ():
+                found.setdefault(path, []).insert(0, own)
+        return found
+
     def _normalized(self, observation: NestedArray) -> NestedArray:
         for state, settings in zip(self._states[::-1], self._settings[::-1], strict=True):
             observation = _transform(observation, state, settings)
@@ -127,27 +143,34 @@ def _source_of(observation: NestedArray) -> Any:
     return None
 
 
-def _moments(state: WrapperState) -> Iterator[tuple[str, Any, Any]]:
+def _normalizations(
+    observation: NestedArray, state: WrapperState, settings: Mapping[str, float]
+) -> Iterator[tuple[str, Normalization]]:
+    """One normaliser's, with the path of each one's leaf. `observation` may also be a spec."""
+    leaves = dict(named_leaves(observation, "observation"))
     for key, mean in state.items():
         if key.endswith(".mean"):
             stem = key.removesuffix(".mean")
             path = urllib.parse.unquote(stem.partition(".")[2]) or "observation"
-            yield path, mean, state[f"{stem}.variance"]
+            # Frames may be stacked on leading axes.
+            if path not in leaves or np.shape(leaves[path])[::-1][: mean.ndim] != mean.shape[::-1]:
+                raise UsageError(
+                    f"The policy's normaliser needs {path}, with shape {mean.shape}. If training "
+                    "had further wrappers around it, use an environment that is wrapped in the "
+                    "same way."
+                )
+            deviation = np.sqrt(state[f"{stem}.variance"] + settings["epsilon"])
+            yield path, Normalization(mean, deviation, settings["clip"])
 
 
 def _transform(
     observation: NestedArray, state: WrapperState, settings: Mapping[str, float], undo: bool = False
 ) -> NestedArray:
     leaves = dict(named_leaves(observation, "observation"))
-    for path, mean, variance in _moments(state):  # Frames may be stacked on leading axes.
-        if path not in leaves or np.shape(leaves[path])[::-1][: mean.ndim] != mean.shape[::-1]:
-            raise UsageError(
-                f"The policy's normaliser needs {path}, with shape {mean.shape}. If training had "
-                "further wrappers around it, use an environment that is wrapped in the same way."
-            )
-        value, deviation = np.asarray(leaves[path]), np.sqrt(variance + settings["epsilon"])
+    for path, (mean, deviation, clip) in _normalizations(observation, state, settings):
+        value = np.asarray(leaves[path])
         if undo:
             leaves[path] = value * deviation + mean
         else:
-            leaves[path] = np.clip((value - mean) / deviation, -settings["clip"], settings["clip"])
+            leaves[path] = np.clip((value - mean) / deviation, -clip, clip)
     return unpacker(observation)(list(leaves.values()))

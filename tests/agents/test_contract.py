@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import tree
 from dm_env import specs
+from exported import ExportedActor
 
 import berus
 from berus.agents import load_policy, make_agent
@@ -39,6 +40,14 @@ SMALL = {
     "warm_up_steps": 5,
 }
 SLOW_TO_COMPILE = {"agent57", "icm", "imagination", "pwil", "randal", "unreal"}
+NOT_EXPORTED = {
+    "agent57": "intrinsic reward",
+    "bsuite_specialist": "hash",
+    "mcts": "tree search",
+    "random": "at random",
+    "sarsa_lambda": "folder of a training run",
+    "ucb": "folder of a training run",
+}
 EPISODES = 8
 ACTIONS = {
     "discrete": specs.DiscreteArray(3),
@@ -171,6 +180,19 @@ def test_a_saved_policy_acts_the_same(case, run, tmp_path):
     run.agent.save_policy(tmp_path / "policy.npz")
     expected = play(run.agent.evaluation_actor(seed=3), case.walk())
     assert play(load_policy(tmp_path / "policy.npz", seed=3), case.walk()) == expected
+
+
+@pytest.mark.parametrize("kind", ["onnx", pytest.param("saved_model", marks=pytest.mark.long)])
+def test_an_export_acts_the_same_or_is_refused_with_the_reason(case, run, tmp_path, kind):
+    run.agent.save_policy(file := tmp_path / "policy.npz")
+    if reason := NOT_EXPORTED.get(case.name):
+        with pytest.raises(berus.UsageError, match=f"cannot be exported: .*{reason}"):
+            berus.export(file, **{kind: tmp_path / "exported"})
+        assert list(tmp_path.iterdir()) == [file]
+        return
+    berus.export(file, **{kind: tmp_path / "exported"})
+    actor = ExportedActor(tmp_path / "exported")
+    assert play(actor, case.walk()) == pytest.approx(play(load_policy(file), case.walk()), abs=1e-3)
 
 
 @pytest.mark.long

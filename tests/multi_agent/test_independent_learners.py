@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tree
+from exported import ExportedActor
 
 import berus
 from berus.agents import load_policy, make_agent, make_team
@@ -169,8 +170,13 @@ def test_separate_weights_can_learn_different_actions(tmp_path, name, config, sh
     if not shared:
         seen = OwnNumber().reset().observation
         assert [load_policy(tmp_path, agent=a)(seen[a]) for a in (0, 1)] == [0, 1]
-        with pytest.raises(berus.UsageError, match=r"Give agent=, one of \[0, 1\]"):
+        with pytest.raises(berus.UsageError, match=r"Give agent= or --agent, one of \[0, 1\]"):
             load_policy(tmp_path)
+        for a in 0, 1:
+            berus.export(tmp_path, onnx=tmp_path / f"{a}.onnx", agent=str(a))
+            actor = ExportedActor(tmp_path / f"{a}.onnx")
+            actor.observe_first(None)
+            assert actor.select_action(seen[a]._asdict()) == a
 
 
 @pytest.mark.long

@@ -126,7 +126,7 @@ def test_a_loaded_builder_gets_the_spec_and_the_options_of_training(tmp_path):
     agent = make_agent(Choosing, spec, {"epsilon": 0.25, "choose": min})
     agent.save_policy(path)
     policy = load_policy(path)
-    assert repr(policy._policy._model.definition.given) == repr(agent.definition.given)
+    assert repr(policy.policy._model.definition.given) == repr(agent.definition.given)
     assert policy(7) == 0
 
     make_agent(Choosing, spec, {"choose": lambda x: 4}).save_policy(path)

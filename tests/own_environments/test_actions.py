@@ -39,7 +39,7 @@ def test_ppo_learns_mixed_actions(train, mean_return, tmp_path):
     train("ppo", mixed, steps=4000, config=ROLLOUTS)
     policy = load_policy(tmp_path / "run")
     assert mean_return(policy, environments.load(mixed)) > 2.8
-    assert policy._policy.on_numpy
+    assert policy.policy.on_numpy
 
 
 @pytest.mark.long

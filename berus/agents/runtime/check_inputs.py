@@ -33,15 +33,15 @@ def trials(
     """They depend only on the specs, so a graph passes or fails on every seed alike."""
     rng = np.random.default_rng(0)
     pairs = zip(inputs.items(), bounds, strict=True)
-    examples = {name: _examples(spec, limits, rng) for (name, spec), limits in pairs}
+    arrays = {name: examples(spec, limits, rng) for (name, spec), limits in pairs}
     for turns in (0, 1), (2, 3):
         yield Trial(
             {name: _weight(spec, rng) for name, spec in weights.items()},
-            [{name: arrays[turn] for name, arrays in examples.items()} for turn in turns],
+            [{name: own[turn] for name, own in arrays.items()} for turn in turns],
         )
 
 
-def _examples(spec: ArraySpec, bounds: Bounds, rng: np.random.Generator) -> list[Any]:
+def examples(spec: ArraySpec, bounds: Bounds, rng: np.random.Generator) -> list[Any]:
     """Values across the range, their mirror image, the range's ends, and mostly zeros."""
     whole = spec.dtype.kind != "f"
     low, high = (np.clip(np.asarray(bound, float), *_limits(spec.dtype)) for bound in bounds)

@@ -61,6 +61,18 @@ def nodes_of(graph_def: Any) -> list[Node]:
     return list(expanded(graph_def.node, "", lambda name: name if ":" in name else f"{name}:0"))
 
 
+def ancestors(nodes: Sequence[Node], tensors: Sequence[str]) -> set[str]:
+    """The names of the nodes and the placeholders from which those tensors are computed."""
+    by_name, seen, pending = {node.name: node for node in nodes}, set(), list(tensors)
+    while pending:
+        if (tensor := pending.pop()) not in seen:
+            seen.add(tensor)
+            name, _, index = tensor.rpartition(":")
+            if node := by_name.get(name):
+                pending += [node.inputs[int(index)]] if node.op == "IdentityN" else node.inputs
+    return {tensor.rpartition(":")[0] for tensor in seen}
+
+
 def _only_asserts(function: Any) -> bool:
     """`tf.Assert` puts itself in a branch, so that its data is read only if it fails."""
     return {node.op for node in function.node_def} - {"Const", "Identity", "NoOp"} == {"Assert"}

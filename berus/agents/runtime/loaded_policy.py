@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dm_env
 
@@ -59,12 +59,36 @@ def load_policy(
     """
     silence_tensorflow()
     file = find_policy(path)
+    parts = saved_parts(file, agent, normalize)
+    if parts.saved["kind"] == "builder":
+        policy_class = policy_class or _builder_of_run(file, parts.saved["class"], parts.content)
+    return parts.load(actor_from(parts.saved, seed, policy_class, options=config))
+
+
+class SavedParts(NamedTuple):
+    """What a policy file holds for one agent."""
+
+    content: Mapping[str, Any]
+    saved: Mapping[str, Any]
+    """That agent's policy. Outside a team it is all the content."""
+    has_separate_mask: bool
+    normalizers: SavedNormalizers
+
+    def load(self, actor: PolicyActor) -> "LoadedPolicy":
+        return LoadedPolicy(actor, _paths(self.saved), self.has_separate_mask, self.normalizers)
+
+
+def saved_parts(file: Path, agent: Any, normalize: bool | None) -> SavedParts:
+    """Reads a policy file. The other arguments are those of `load_policy`."""
     saved = run = content = read_policy(file)
     if saved["kind"] == "team":
-        members = members_of(saved)
-        if agent not in members:
-            raise UsageError(f"{file} has several policies. Give agent=, one of {list(members)}.")
-        saved, run = members[agent]["policy"], {}
+        members = {str(name): member for name, member in members_of(saved).items()}
+        if str(agent) not in members:
+            raise UsageError(
+                f"{file} has several policies. Give agent= or --agent, "
+                f"one of {list(members_of(saved))}."
+            )
+        saved, run = members[str(agent)]["policy"], {}
     if saved is None or saved["kind"] == "actor":
         raise UsageError(
             f"{file} holds the state of an actor from a factory, which runs only with that "
@@ -72,10 +96,7 @@ def load_policy(
         )
     normalize = checked("normalize", normalize, bool | None)
     normalizers = SavedNormalizers(run.get("wrappers", ()), run.get("normalizers"), normalize)
-    if saved["kind"] == "builder":
-        policy_class = policy_class or _builder_of_run(file, saved["class"], content)
-    actor = actor_from(saved, seed, policy_class, options=config)
-    return LoadedPolicy(actor, _paths(saved), run.get("action_mask", False), normalizers)
+    return SavedParts(content, saved, run.get("action_mask", False), normalizers)
 
 
 def _builder_of_run(file: Path, name: str, content: Mapping[str, Any]) -> PolicyClass | None:
@@ -97,10 +118,11 @@ class LoadedPolicy(PolicyActor):
         normalizers: SavedNormalizers,
     ) -> None:
         """`paths` are those of the observation in training, as far as they are known."""
-        super().__init__(actor._policy, actor.steps, actor._adapter)
+        super().__init__(actor.policy, actor.steps, actor.adapter)
         self._paths, self._normalizers = paths, normalizers
         self._takes_mask = any(LEGAL_ACTIONS in path for path in paths)
-        self._splits_mask = has_separate_mask or (bool(paths) and not self._takes_mask)
+        self.splits_mask = has_separate_mask or (bool(paths) and not self._takes_mask)
+        """Whether `legal_actions` was added outside any normaliser."""
 
     def select_action(self, observation: NestedArray, action_mask: Any = None) -> NestedArray:
         """`action_mask` is for a mask that the observation lacks, such as `info["action_mask"]`."""
@@ -129,7 +151,7 @@ class LoadedPolicy(PolicyActor):
                 for key, part in observation.items()
                 if not isinstance(part, str) or f"observation[{key!r}]" in self._paths
             }
-            if self._splits_mask and LEGAL_ACTIONS in observation:
+            if self.splits_mask and LEGAL_ACTIONS in observation:
                 mask = observation[LEGAL_ACTIONS] if mask is None else mask
                 observation = without_legal_actions(observation)
         observation = self._normalizers(observation)
@@ -142,7 +164,7 @@ class LoadedPolicy(PolicyActor):
                 "This policy needs the action mask. Call it as policy(observation, action_mask), "
                 "or make the environment with berus.environments.load."
             )
-        size = sum(self._adapter.counts)
+        size = sum(self.adapter.counts)
         return with_legal_actions(observation, flat_mask(mask, size) if size else mask)
 
 

@@ -47,7 +47,7 @@ class Program:
         outputs: Sequence[str],
     ) -> None:
         """`inputs`, `weights` and `constants` are by the names of their placeholders."""
-        self.values = [*map(_stand_in, [*inputs.values(), *weights.values()]), *constants.values()]
+        self.values = [*map(stand_in, [*inputs.values(), *weights.values()]), *constants.values()]
         """By register, each constant, and a stand-in for each value that changes."""
         self._changes = [_Changes.EVERY_CALL] * len(inputs) + [_Changes.WITH_WEIGHTS] * len(weights)
         self._changes += [_Changes.NEVER] * len(constants)
@@ -143,7 +143,7 @@ class Program:
         changes = max((self._changes[source] for source in sources), default=_Changes.NEVER)
         self._changes.append(_Changes.NEVER if fixed else changes)
         value = op(*(self.values[source] for source in sources))
-        self.values.append(value if self._changes[register] is _Changes.NEVER else _stand_in(value))
+        self.values.append(value if self._changes[register] is _Changes.NEVER else stand_in(value))
         self._programs[self._changes[register]].append(_Instruction(op, sources, register))
         return register
 
@@ -179,8 +179,8 @@ class NumpyGraph:
         return self._names.pop("function")  # type: ignore[no-any-return]
 
 
-def _stand_in(like: Any) -> Any:
+def stand_in(like: Any) -> Any:
     """An array that takes no memory and that no op rejects: 0 as an index, true as a condition."""
     if isinstance(like, list):
-        return list(map(_stand_in, like))
+        return list(map(stand_in, like))
     return np.broadcast_to(np.array(like.dtype == bool, like.dtype), like.shape)

@@ -99,7 +99,8 @@ def sparse_matmul(a: Any, b: Any) -> Any:
     return a.take(nonzero, -1) @ b.take(nonzero, -2)
 
 
-def _strided_slice(attributes: Attributes) -> Op:
+def strided_index(attributes: Attributes) -> Op:
+    """From a StridedSlice's begin, end and strides to the same index in NumPy."""
     names = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
     masks = [attributes[f"{name}_mask"] for name in names]
 
@@ -115,6 +116,11 @@ def _strided_slice(attributes: Attributes) -> Op:
     def index(*bounds: tuple[int, ...]) -> tuple[Any, ...]:
         return tuple(part(i, *entry) for i, entry in enumerate(zip(*bounds, strict=True)))
 
+    return index
+
+
+def _strided_slice(attributes: Attributes) -> Op:
+    index = strided_index(attributes)
     return lambda x, *bounds: x[index(*bounds)]
 
 

@@ -171,6 +171,8 @@ class Trace:
         }
 
         def run(*tensors: Tensor) -> Any:
+            for name in handles:
+                captures[name].read_value()  # A function that calls this one then knows of it.
             feeds = {name: c.handle if name in handles else c for name, c in captures.items()}
             feeds = {name: tf.identity(feed) for name, feed in feeds.items()}
             feeds.update(zip(saved["arguments"], tensors, strict=True))

@@ -16,6 +16,7 @@ nav:
   - Experiments:
       - bsuite.md
       - training.md
+      - offline.md
       - export.md
       - studies.md
       - tuning.md

@@ -40,6 +40,7 @@ __all__ = [
 _PACKAGES = (
     "adders",
     "agents",
+    "datasets",
     "environments",
     "loggers",
     "loops",

@@ -33,6 +33,8 @@ _ONLY = {
         *("players", "player_configs", "shared_weights"),
         *("eval_sets", "eval_episodes", "eval_episode_limit"),
         *("action_mask", "readings", "steps", "task", "final_episodes"),
+        *("dataset", "dataset_digest"),
+        *("demonstrations", "demonstrations_digest", "demonstration_share"),
     ),
 }
 """The fields that only one kind of run stores."""
@@ -102,6 +104,12 @@ class RunRecord:
     eval_episodes: int | None = None
     eval_episode_limit: int | None = None
     final_episodes: int | None = None
+    dataset: str | None = None
+    """With one, the run is offline, and its steps are updates."""
+    dataset_digest: str | None = None
+    demonstrations: str | None = None
+    demonstrations_digest: str | None = None
+    demonstration_share: float | None = None
     init_from: str | None = None
     edited_at: list[int] = dataclasses.field(default_factory=list)
     """The steps from which the run went on with changed code."""

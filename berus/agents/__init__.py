@@ -16,8 +16,9 @@ from berus.agents.experience import (
     masked_sequences,
 )
 from berus.agents.policy import Decision, Noise, Policy, PolicyContext, Situation
-from berus.agents.runtime.agent import DefinedAgent, make_agent
+from berus.agents.runtime.agent import DefinedAgent
 from berus.agents.runtime.loaded_policy import LoadedPolicy, load_policy
+from berus.agents.runtime.making import make_agent
 from berus.agents.runtime.registry import BUILT_IN
 from berus.agents.runtime.saved_policy import PolicyActor
 from berus.agents.runtime.teams import make_team
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from berus.agents.actor_critic_rnn import ActorCriticRNN, ActorCriticRNNConfig
     from berus.agents.agent57 import Agent57, Agent57Config
     from berus.agents.bayesian_dqn import BayesianDQN, BayesianDQNConfig
+    from berus.agents.bc import BC, BCConfig
     from berus.agents.boot_dqn import BootDQN, BootDQNConfig
     from berus.agents.bsuite_specialist import BsuiteSpecialist, BsuiteSpecialistConfig
     from berus.agents.d4pg import D4PG, D4PGConfig
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from berus.agents.icm import ICM, ICMConfig
     from berus.agents.imagination import Imagination, ImaginationConfig
     from berus.agents.impala import IMPALA, IMPALAConfig
+    from berus.agents.iql import IQL, IQLConfig
     from berus.agents.mcts import MCTS, MCTSConfig
     from berus.agents.mpo import MPO, MPOConfig
     from berus.agents.nstep_q import NStepQ, NStepQConfig
@@ -61,11 +64,13 @@ if TYPE_CHECKING:
 __all__ = [
     "A2C",
     "A3C",
+    "BC",
     "D4PG",
     "DDPG",
     "DQN",
     "ICM",
     "IMPALA",
+    "IQL",
     "MCTS",
     "MPO",
     "PPO",
@@ -89,6 +94,7 @@ __all__ = [
     "Agent57Config",
     "AgentBuilder",
     "AgentDefinition",
+    "BCConfig",
     "BayesianDQN",
     "BayesianDQNConfig",
     "BootDQN",
@@ -107,6 +113,7 @@ __all__ = [
     "GeneralistConfig",
     "ICMConfig",
     "IMPALAConfig",
+    "IQLConfig",
     "Imagination",
     "ImaginationConfig",
     "LoadedPolicy",

@@ -89,7 +89,7 @@ class BootDQN(DQN):
             "mask": noise.uniform(shape) < config.mask_probability,
             "noise": config.noise_scale * noise.normal(shape),
             # The prior never changes, so the learner need not compute this again.
-            "prior": tf.transpose(losses.select(prior, action[None])),
+            "prior": tf.transpose(losses.select(prior, situation.taken(action)[None])),
         }
         return Decision(action, head, extras)
 

@@ -85,6 +85,8 @@ class AgentDefinition:
     """Whether it keeps to `legal_actions`. Only then is a mask put into that field for it."""
     nested_rewards: ClassVar[bool] = False
     """Whether the reward and the discount may be more than one number each."""
+    needs_dataset: ClassVar[bool] = False
+    """Whether it has nothing to learn from its own steps, so that a run needs `--dataset`."""
     sends_gradients: ClassVar[bool] = False
     """With `Rollouts` and several actors, each sends the learner its gradients, not its steps."""
     uses_tensorflow: ClassVar[bool] = True

@@ -62,6 +62,12 @@ class Situation:
     place: Any = 0.5
     """[B], or a number: where each environment stands among all those of all actors, from 0 to 1.
     One that is alone stands at 0.5."""
+    recorded: NestedTensor = None
+    """While the policy reads a recorded episode to compute its extras, the action in it."""
+
+    def taken(self, chosen: NestedTensor) -> NestedTensor:
+        """The action that the state and the extras should go by: `recorded`, or else `chosen`."""
+        return chosen if self.recorded is None else self.recorded
 
 
 class Decision(NamedTuple):
@@ -83,6 +89,8 @@ class PolicyContext(NamedTuple):
     """True for a policy that should neither explore nor learn."""
     place: Any = 0.5
     """As in `Situation`."""
+    follows: bool = False
+    """True for a policy that only reads recorded episodes. It is told each action by `expect`."""
 
 
 class Policy(abc.ABC):
@@ -121,6 +129,9 @@ class Policy(abc.ABC):
     def extras(self, index: int) -> NestedArray:
         """What to store with that environment's latest action."""
         return ()
+
+    def expect(self, index: int, action: NestedArray) -> None:  # noqa: B027
+        """Takes note of the recorded action that will be taken in place of its next one."""
 
     def attach(self, environments: Sequence[dm_env.Environment]) -> None:  # noqa: B027
         """Takes note of the live environments, which it may copy but never step."""

@@ -194,8 +194,8 @@ class R2D2(AgentDefinition):
         q, cores = self.networks(observation, self.context(extras), extras["cores"])  # q: [B, A]
         epsilon = self.exploration_rate(situation)
         action = epsilon_greedy(q, epsilon, situation.noise, legal_actions(observation))
-        state = {**situation.state, "cores": cores, "action": tf.cast(action, tf.int32)}
-        return Decision(action, state, extras)
+        taken = tf.cast(situation.taken(action), tf.int32)
+        return Decision(action, {**situation.state, "cores": cores, "action": taken}, extras)
 
     def exploration_rate(self, situation: Situation) -> Tensor:
         """Epsilon. As in Ape-X, each environment of each actor has its own, which never changes."""

@@ -112,6 +112,7 @@ class TracedPolicy(InferencePolicy):
     Args:
         act: The first result of `TracedPolicy.trace`. It maps the observation, the state, the
             number of steps and, unless rewards are nested, the previous reward to a `Decision`.
+            For a context that `follows`, it then also takes the recorded action.
         start: The second, which gives the state at an episode's start.
         rng: The source of all its randomness.
 
@@ -120,7 +121,8 @@ class TracedPolicy(InferencePolicy):
     """
 
     def __init__(self, act: Trace, start: Trace, rng: np.random.Generator) -> None:
-        observation, state, _, *reward = act.input_spec
+        observation, state, _, *rest = act.input_spec
+        reward, recorded = rest[:1], tree.flatten(rest[1:])
         super().__init__(observation, rng)
         self.traces = act, start
         self._act = self.bind(act)
@@ -129,12 +131,13 @@ class TracedPolicy(InferencePolicy):
         # The state, the reward and the extras are kept as flat lists of [B, ...] arrays.
         self._state: Sequence[Any] = [np.zeros(x.shape, x.dtype) for x in tree.flatten(state)]
         self._reward = [np.zeros(x.shape, x.dtype) for x in reward]
+        self._recorded = [np.zeros(x.shape, x.dtype) for x in recorded]
         self._extras: Sequence[Any] = ()
         paths = [path for path, _ in tree.flatten_with_path(state)]
         self._state_fields = {path[0]: i for i, path in enumerate(paths) if len(path) == 1}
 
         # An input that the graph never reads need not be kept up to date.
-        self._reads_reward = bool(reward) and act.reads(len(tree.flatten(act.input_spec)) - 1)
+        self._reads_reward = bool(reward) and act.reads(len(tree.flatten(act.input_spec[:3])))
         self._reads_steps = act.reads(len(tree.flatten((observation, state))))
 
         action, _, extras = act.output_spec
@@ -156,9 +159,10 @@ class TracedPolicy(InferencePolicy):
         """Traces the definition's `act` and `initial_state`, for the constructor."""
 
         def act(inputs: Any, noise: Noise) -> Decision:
-            observation, state, steps, *rewards = inputs
-            reward = rewards[0] if rewards else None
-            situation = Situation(state, steps, noise, context.evaluation, reward, context.place)
+            observation, state, steps, *rest = inputs
+            reward, recorded = [*rest, None, None][:2]
+            options = context.evaluation, reward, context.place, recorded
+            situation = Situation(state, steps, noise, *options)
             decision = definition.act(observation, situation)
             if not isinstance(decision, Decision):
                 raise TypeError(f"act returned a {type(decision).__name__}; expected a Decision.")
@@ -168,8 +172,10 @@ class TracedPolicy(InferencePolicy):
         start = Trace.of(lambda _, noise: definition.initial_state(noise), ())
         state = tree.map_structure(ArraySpec.unstacked, start.output_spec)
         inputs = batched((definition.spec.observations, state), count)
-        reward = () if definition.nested_rewards else (_FLOAT.stacked(count),)
-        trace = Trace.of(act, (*inputs, _STEPS, *reward))
+        rest = [] if definition.nested_rewards else [_FLOAT.stacked(count)]
+        if rest and context.follows:
+            rest.append(batched(definition.spec.actions, count))
+        trace = Trace.of(act, (*inputs, _STEPS, *rest))
         if tree.flatten(trace.output_spec.state) != tree.flatten(inputs[1]):
             raise ValueError(
                 f"act returned the state {trace.output_spec.state}, but it was given {inputs[1]}."
@@ -220,6 +226,10 @@ class TracedPolicy(InferencePolicy):
         unpack = self._unpack_action
         return [unpack([leaf[i] for leaf in actions]) for i in range(len(observations))]
 
+    def expect(self, index: int, action: NestedArray) -> None:
+        pairs = zip(self._recorded, tree.flatten(action), strict=False)
+        self._recorded = [_with_entry(batch, index, leaf) for batch, leaf in pairs]
+
     def observe(self, index: int, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
         if self._reads_reward:
             self._reward = [_with_entry(self._reward[0], index, next_timestep.reward)]
@@ -245,7 +255,8 @@ class TracedPolicy(InferencePolicy):
     def _step(self, observations: Sequence[NestedArray], steps: int) -> Sequence[Any]:
         """Runs `act`, keeps the new state and extras, and returns the leaves of the actions."""
         count = np.float32(steps) if self._reads_steps else _NO_STEPS
-        outputs = self._act([*self.stack(observations), *self._state, count, *self._reward])
+        rest = *self._state, count, *self._reward, *self._recorded
+        outputs = self._act([*self.stack(observations), *rest])
         actions, state, extras = self._outputs
         self._state, self._extras = outputs[state], outputs[extras]
         return outputs[actions]

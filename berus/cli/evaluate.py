@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--last", action="store_true", help="play the latest policy instead of the best")
     add("--episode-limit", type=int, metavar="N", help="cut episodes here (default: 100000)")
-    add("--record", metavar="FILE", help="save the episodes, to load into a table later")
+    add("--record", metavar="FILE", help="save the episodes, to a file or as minari:ID")
     add("--video", metavar="FILE", help="save a video of the episodes, as .mp4 or .gif")
     add("--json", action="store_true", help="print the result as JSON")
 

@@ -55,6 +55,15 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         help="add a mask from `info` or action_masks() to the observation (default: if any)",
     )
     add("--init-from", metavar="DIR", help="start a new run from the weights of another")
+    add = parser.add_argument_group("recorded episodes, as a file or minari:ID").add_argument
+    add("--dataset", metavar="DATA", help="learn from these alone; --steps then counts updates")
+    add("--demonstrations", metavar="DATA", help="learn from these beside the agent's own steps")
+    add(
+        "--demonstration-share",
+        type=parse_value,
+        metavar="X",
+        help="the share of each batch that they take (default: 0.25)",
+    )
 
 
 def add_bsuite(parser: argparse.ArgumentParser) -> None:

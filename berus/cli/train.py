@@ -12,6 +12,7 @@ from berus.cli.report import print_report, print_scores
 from berus.config import parse_value
 from berus.errors import Mismatch, UsageError
 from berus.experiments.config_keys import TRAINING
+from berus.run_record import RunRecord
 from berus.signals import Terminated
 
 
@@ -72,7 +73,11 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"berus: the run failed: {error}", file=sys.stderr)
         _report_checkpoint(arguments.out)
         return 1
-    _print(result) if isinstance(result, dict) else print_report(result)
+    if isinstance(result, dict):
+        record = RunRecord.read(Path(arguments.out).expanduser())
+        _print(result, is_offline=bool(record and record.dataset))
+    else:
+        print_report(result)
     return 0
 
 
@@ -85,10 +90,11 @@ def _report_checkpoint(out: str) -> None:
         print("berus: Finished runs are saved, and the same command resumes.", file=sys.stderr)
 
 
-def _print(result: dict[str, Any]) -> None:
+def _print(result: dict[str, Any], is_offline: bool) -> None:
     from berus.experiments.evaluation_history import notes_on
 
-    print(f"{result['steps']:,} steps, {result['episodes']:,} episodes")
+    counts = "updates" if is_offline else f"steps, {result['episodes']:,} episodes"
+    print(f"{result['steps']:,} {counts}")
     if result["recent_return"] is not None:
         count = min(result["episodes"], 100)
         print(f"mean return of the last {count} training episodes: {result['recent_return']:.4g}")

@@ -140,8 +140,12 @@ class AgentSource:
         seed: int,
         global_seed: int | None = None,
         num_environments: int = 1,
+        **recordings: Any,
     ) -> Actor:
-        """A fresh actor, made after seeding the process's global generators if asked to."""
+        """A fresh actor, made after seeding the process's global generators if asked to.
+
+        `recordings` are keywords of `make_agent`.
+        """
         target = self._load()
         loaded = sys.modules.keys() & FRAMEWORKS
         if global_seed is not None:
@@ -155,6 +159,7 @@ class AgentSource:
                 seed=seed,
                 replay=self.replay,
                 num_environments=num_environments,
+                **recordings,
             )
         factory = Factory(self.name, target)
         actor = factory.make(spec, options, seed)
@@ -172,6 +177,7 @@ class AgentSource:
         seed: int,
         num_environments: int,
         steps: int = 0,
+        **recordings: Any,
     ) -> DefinedAgent | FactoryAgent:
         """A fresh agent for a vector loop, in a run that has already taken `steps` steps.
 
@@ -179,7 +185,7 @@ class AgentSource:
         """
         global_seed = seed if self.definition() is None else None
         with (tables := OwnTables()):
-            actor = self.build(spec, options, seed, global_seed, num_environments)
+            actor = self.build(spec, options, seed, global_seed, num_environments, **recordings)
         if isinstance(actor, DefinedAgent):
             if actor.num_environments == num_environments:
                 return actor

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from berus.adders import EpisodeRecorder
+from berus import datasets
+from berus.adders.recording import EpisodeCollector
 from berus.agents import AgentBuilder
 from berus.agents.runtime.saved_policy import (
     actor_from,
@@ -19,6 +20,7 @@ from berus.agents.runtime.saved_policy import (
 )
 from berus.config import Count, Natural, checked
 from berus.core import Actor
+from berus.datasets.storage import check_new
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentLike, EnvironmentSource
 from berus.errors import UsageError
@@ -42,6 +44,8 @@ from berus.run_record import RECORD_NAME, RunRecord
 from berus.seeding import globals_seeded
 from berus.specs import EnvironmentSpec, by_agent, make_environment_spec
 from berus.user_code import forget_edited_modules
+from berus.wrappers.saved_normalizers import normalizers_of
+from berus.wrappers.state import state_of
 
 
 def evaluate(
@@ -68,7 +72,7 @@ def evaluate(
         players: with several agents, what plays some of them in place of the run's policies.
         last: play the latest policy instead.
         episode_limit: steps after which an episode is cut short.
-        record: a new file for the episodes, which `berus.adders.load_episodes` reads.
+        record: a new file for the episodes, or "minari:" and the id of a new Minari dataset.
         video: a new .mp4 or .gif file, for a video of the episodes.
 
     Returns:
@@ -91,7 +95,9 @@ def evaluate(
         advice = "".join(f" Name one of its runs, such as {path.parent}." for path in inside)
         raise UsageError(f"{folder} is not a training run: it has no {RECORD_NAME} of one.{advice}")
     saved = read_policy(find_policy(folder, last=last))
-    recorder = None if record is None else EpisodeRecorder(_new_file(record))
+    recorder = None if record is None else EpisodeCollector()
+    if record is not None:
+        check_new(record)
     if video is not None:
         check_format(_new_file(video))
     source = EnvironmentSource.of(environment or _named("environment", run.environment))
@@ -131,8 +137,9 @@ def evaluate(
             test_environment = stack.enter_context(filmed(test_environment, _new_file(video)))
         played = play(actor, test_environment, episode_limit, recorder=recorder)
         outcomes = list(itertools.islice(played, episodes))
-    if recorder is not None:
-        recorder.close()
+        moments = list(map(state_of, normalizers_of(test_environment)))
+    if recorder is not None and record is not None:
+        datasets.save(datasets.Dataset(*recorder.rows(), spec=spec, normalizers=moments), record)
     returns = {"returns": [total_of(outcome.reward, scored) for outcome in outcomes]}
     for name in members_of(saved) if mapping else ():
         returns[f"returns/{name}"] = [total_of(outcome.reward[name]) for outcome in outcomes]

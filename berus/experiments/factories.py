@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import dm_env
 
-from berus.agents.runtime.agent import made_for_evaluation
+from berus.agents.runtime.making import made_for_evaluation
 from berus.agents.runtime.own_state import OwnState
 from berus.core import Actor, Saveable
 from berus.errors import UsageError, unknown

@@ -112,7 +112,7 @@ class TrainingLogs(Logger):
         texts = [axes.set_title(title), *axes.legend(lines, names, frameon=False).get_texts()]
         for text in texts:
             text.set_parse_math(False)
-        axes.set(xlabel="environment steps", ylabel="mean return")
+        axes.set(xlabel="steps", ylabel="mean return")
         axes.grid(alpha=0.3)
         with atomic_write(self._folder / "curve.png") as file:
             figure.savefig(file, format="png", dpi=120)

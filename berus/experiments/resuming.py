@@ -17,6 +17,7 @@ from berus.scorecard.redaction import without_secrets
 _FIXED = (
     *("seed", "replay", "episodes", "stop_when_solved", "mnist_pixels"),
     *("envs", "players", "shared_weights", "action_mask", "readings"),
+    "demonstration_share",
 )
 """The settings that cannot change within a run."""
 _PARTS = ("agent", "environment")
@@ -64,6 +65,11 @@ class Plan(NamedTuple):
         if (old.actors is None) != (new.actors is None):
             [change] = changed_settings({"actors": old.actors}, {"actors": new.actors})
             return [f"{change}. To go on from its weights, use --init-from and another --out."]
+        for kind in "dataset", "demonstrations":
+            if getattr(old, f"{kind}_digest") != getattr(new, f"{kind}_digest"):
+                was, now = getattr(old, kind), getattr(new, kind)
+                changed = changed_settings({kind: was}, {kind: now})
+                return changed or [f"the episodes in {now} have changed"]
         before, after = ({name: getattr(run, name) for name in _FIXED} for run in (old, new))
         if old.agent_digest is not None and old.agent_digest == new.agent_digest:
             before["players"], after["players"] = map(_built_in, (old.players, new.players))

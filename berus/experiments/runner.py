@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from berus.agents import DefinedAgent
 from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.recorded import OfflineAgent
 from berus.environments import VectorEnvironment
 from berus.environments.bsuite import stream_seed
 from berus.environments.source import EnvironmentSource
@@ -16,6 +17,7 @@ from berus.errors import Mismatch
 from berus.experiments.agents import AgentSource, Trainable, closing
 from berus.experiments.evaluation import EvaluationPlan, Scores
 from berus.experiments.factories import FactoryAgent, no_saved_state
+from berus.experiments.recordings import Recordings
 from berus.experiments.teams import PolicyMapping, TeamAgent
 from berus.finite import NotFinite
 from berus.loggers import Counter, Logger
@@ -46,6 +48,7 @@ class ExperimentConfig(NamedTuple):
     """For an environment with several agents."""
     is_batched: bool = False
     """Whether the environment's factory makes all `envs` of them at once."""
+    recordings: Recordings = Recordings()
 
     def seed_for(self, purpose: str) -> int:
         """A seed that depends on the run's seed and on the exact text of `purpose`."""
@@ -115,7 +118,10 @@ def local_runner(config: ExperimentConfig, checkpoint: Checkpoint | None) -> Ite
         if start:  # Otherwise a resumed run would repeat the episodes that it began with.
             seed_globals(config.seed_for(f"globals from {start}"), tensorflow=False)
         environments = stack.enter_context(config.make_environments(f"environments from {start}"))
-        yield _LocalRunner(config, agent, environments)
+        if config.recordings.keywords():
+            environments.call(config.recordings.preparation())
+        kind = _OfflineRunner if isinstance(agent, OfflineAgent) else _LocalRunner
+        yield kind(config, agent, environments)
 
 
 def cycled(states: Sequence[Any], count: int) -> list[Any]:
@@ -126,7 +132,8 @@ def cycled(states: Sequence[Any], count: int) -> list[Any]:
 def _make_agent(config: ExperimentConfig, steps: int) -> _LocalAgent:
     source, seed, mapping = config.agent, config.seed_for("agent"), config.policy_mapping
     if mapping is None:
-        return source.build_for_training(config.spec, config.options, seed, config.envs, steps)
+        arguments = config.spec, config.options, seed, config.envs, steps
+        return source.build_for_training(*arguments, **config.recordings.keywords())
     return TeamAgent(source, mapping, by_agent(config.spec), config.options, seed, config.envs)
 
 
@@ -171,7 +178,7 @@ class _LocalRunner(Runner):
     def run_chunk(self, max_steps: int, stop: ShouldStop) -> int:
         began = time.perf_counter()
         try:
-            steps = self._loop.run(num_steps=min(self._steps_per_chunk, max_steps))
+            steps = self._take_steps(max_steps)
         except Exception as error:
             self.is_agent_intact = not _may_have_harmed(self.agent, error)
             with contextlib.suppress(Exception):
@@ -182,6 +189,9 @@ class _LocalRunner(Runner):
         steps_that_fit = int(steps * CHUNK_SECONDS / (time.perf_counter() - began))
         self._steps_per_chunk = max(1, min(2 * self._steps_per_chunk, steps_that_fit))
         return steps
+
+    def _take_steps(self, most: int) -> int:
+        return self._loop.run(num_steps=min(self._steps_per_chunk, most))
 
     def evaluate(
         self,
@@ -198,3 +208,19 @@ class _LocalRunner(Runner):
         )
         if scores:
             record(scores)
+
+
+class _OfflineRunner(_LocalRunner):
+    """Its steps are updates. The environment is never stepped, and only holds the normalisers."""
+
+    agent: OfflineAgent
+
+    def start(self, counter: Counter, logger: Logger, total: int) -> None:
+        self._counter = counter
+
+    def _take_steps(self, most: int) -> int:
+        group = self.agent.group_size  # Whole groups, so that the clock does not change the result.
+        steps = min(-(-self._steps_per_chunk // group) * group - self.agent.steps % group, most)
+        self.agent.learn(steps)
+        self._counter.increment(steps=steps)
+        return steps

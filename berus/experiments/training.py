@@ -1,5 +1,6 @@
 """`berus.train`: one training run in this process, or a study of many in a pool."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,9 +9,12 @@ from typing import Any
 
 from berus import scorecard
 from berus.config import Natural, checked
+from berus.datasets import DatasetLike
 from berus.environments.source import EnvironmentLike
+from berus.errors import UsageError
 from berus.experiments.agents import AgentLike, AgentSource
 from berus.experiments.progress import TrainingProgress
+from berus.experiments.recordings import SpecsOnly
 from berus.experiments.run_folder import name_to_resume, stored_record
 from berus.experiments.study_plan import is_suite, plan_cells, plan_tasks
 from berus.experiments.sweep_plan import Run, plan_runs
@@ -20,12 +24,13 @@ from berus.files import PathLike
 from berus.loggers import Logger
 from berus.loops import EnvLoopObserver
 from berus.run_record import RunRecord
+from berus.specs import EnvironmentSpec
 from berus.user_code import forget_edited_modules
 
 
 def train(
     agent: AgentLike,
-    environment: EnvironmentLike | Sequence[EnvironmentLike],
+    environment: EnvironmentLike | Sequence[EnvironmentLike] | EnvironmentSpec,
     *,
     out: PathLike,
     steps: int | None = None,
@@ -53,6 +58,9 @@ def train(
     checkpoint_seconds: float | None = None,
     drop_replay: bool = False,
     init_from: PathLike | None = None,
+    dataset: DatasetLike | None = None,
+    demonstrations: DatasetLike | None = None,
+    demonstration_share: float | None = None,
     observers: Callable[[], Sequence[EnvLoopObserver]] | None = None,
     loggers: Logger | Loggers | None = None,
     callback: Callback | None = None,
@@ -62,7 +70,7 @@ def train(
     """Trains `agent` until the run in `out` has had `steps` environment steps.
 
     A run that resumes keeps its stored seed, config, envs, read, action_mask, shared_weights,
-    players, actors, replay and what it is evaluated on, as far as they are left out here.
+    players, actors, replay, recordings and what it is evaluated on, unless they are named here.
 
     A list of environments, a suite, `seeds`, `grid`, `workers`, `shard`, or `ray` without `actors`
     makes a study: each combination is such a run, in a worker process and a subfolder of `out`.
@@ -106,6 +114,10 @@ def train(
             the last one took if that is more. One is also written at the end.
         drop_replay: delete a run's replay tables once it has its steps. It cannot train on then.
         init_from: the folder of another run, whose latest weights a new run starts from.
+        dataset: recorded episodes to learn from alone: a file, "minari:ID" or a `Dataset`. Then
+            `steps` counts updates, and `environment` only evaluates. It may be just a spec.
+        demonstrations: likewise, to learn from beside the agent's own steps.
+        demonstration_share: the share of each batch that they take; 0.25 by default.
         observers: makes the observers of one environment, whose metrics join the episode log.
         loggers: get each row of the logs as it is written, with keys such as
             "train/episode_return" and "steps". Or a function that makes them from a run's folder;
@@ -130,6 +142,12 @@ def train(
     forget_edited_modules()
     path = Path(out).expanduser()
     source = AgentSource.of(name_to_resume(agent, [] if force else _stored_records(path)))
+    if isinstance(environment, EnvironmentSpec):
+        if dataset is None:
+            raise UsageError("With specs in place of an environment, a run needs a dataset.")
+        environment = functools.partial(SpecsOnly, environment)
+        if not eval_sets:
+            eval_every = final_episodes = 0
     is_list = isinstance(environment, list | tuple)
     tasks = plan_tasks(environment if is_list else [environment], steps)  # type: ignore[arg-type, list-item]
     has_actors = actors is not None or any(run.actors is not None for run in _stored_records(path))
@@ -152,6 +170,9 @@ def train(
         checkpoint_seconds=checkpoint_seconds,
         drop_replay=drop_replay,
         init_from=init_from,
+        dataset=dataset,
+        demonstrations=demonstrations,
+        demonstration_share=demonstration_share,
         observers=observers,
         loggers=loggers,
         callback=callback,

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from berus.config import Count, Natural, Positive, checked
+from berus.config import Count, Fraction, Natural, Positive, checked
 from berus.environments.source import EnvironmentSource
 from berus.errors import UsageError, unknown
 from berus.experiments.agents import AgentLike, AgentSource
+from berus.experiments.recordings import RecordingSource
 from berus.experiments.watchers import Callback, Loggers, checked_loggers
 from berus.loops import EnvLoopObserver
 from berus.run_record import RunRecord
@@ -26,6 +27,7 @@ _STORED = {
     "eval_episodes": Count | None,
     "eval_episode_limit": Count | None,
     "final_episodes": Natural | None,
+    "demonstration_share": Fraction | None,
 }
 _OTHERS = {
     "players": Any,
@@ -65,6 +67,7 @@ class TrainingArguments:
     callback: Callback | None = None
     players: Mapping[Any, AgentLike] | None = None
     read: Mapping[str, str] | None = None
+    recorded: RecordingSource = dataclasses.field(default_factory=RecordingSource)
     eval_every: int | None = None
     subprocess: bool = False
     ray: str | None = None
@@ -87,13 +90,15 @@ def common_arguments(
     *,
     eval_sets: Mapping[str, Any] | None = None,
     init_from: Any = None,
+    dataset: Any = None,
+    demonstrations: Any = None,
     loggers: Any = None,
     callback: Any = None,
     **given: Any,
 ) -> dict[str, Any]:
     """The fields of `TrainingArguments` that all runs of a study share, from `train`'s keywords."""
     for name in given.keys() - _STORED.keys() - _OTHERS.keys():
-        raise unknown("argument", name, [*_STORED, *_OTHERS, "eval_sets", "init_from"])
+        raise unknown("argument", name, [*_STORED, *_OTHERS, "eval_sets", "init_from", "dataset"])
     if not isinstance(init_from, str | os.PathLike | None):
         raise UsageError(f"init_from is {init_from!r}, but it must be the folder of a run.")
     if callback is not None and not callable(callback):
@@ -103,6 +108,7 @@ def common_arguments(
         **{name: checked(name, given[name], _OTHERS[name]) for name in _OTHERS if name in given},
         "sets": evaluation_sets(eval_sets) if eval_sets else {},
         "init_from": None if init_from is None else str(Path(init_from)),
+        "recorded": RecordingSource(dataset, demonstrations),
         "loggers": () if loggers is None else checked_loggers(loggers),
         "callback": callback,
     }

@@ -24,6 +24,7 @@ from berus.experiments.final_score import FinalScore
 from berus.experiments.pool import available_cores
 from berus.experiments.progress import TrainingProgress
 from berus.experiments.ray.session import PRIVATE, check_ray
+from berus.experiments.recordings import check_recordings
 from berus.experiments.resuming import Code, Plan, Plans, plan_run
 from berus.experiments.run_folder import CHECKPOINT, checkpointed_steps, stored_record
 from berus.experiments.runner import ExperimentConfig, Runner, local_runner
@@ -76,6 +77,7 @@ class TrainingRequest(TrainingArguments):
     def plan(self, stored: RunRecord | None) -> Plan:
         """The plan for a new run or, given the record of a stored one, for resuming that."""
         settings = {"seed": self.seed, **self.settings, **self._environment_settings(stored)}
+        settings |= self.recorded.settings(stored, settings["demonstration_share"])
         mapping = self._policy_mapping(
             stored.players if stored else {}, bool(settings["shared_weights"])
         )
@@ -94,6 +96,7 @@ class TrainingRequest(TrainingArguments):
         plan = plan_run(
             Code.of(self.agent, self.environment, players), self.options, settings, stored
         )
+        check_recordings(plan.record, self.agent, has_team=mapping is not None)
         task = as_json(dataclasses.asdict(self.task)) if self.task else stored and stored.task
         own: dict[str, Any] = {"init_from": self.init_from, "steps": self.steps, "task": task}
         return plan._replace(record=dataclasses.replace(plan.record, **own))
@@ -137,6 +140,7 @@ class TrainingRequest(TrainingArguments):
             observers=self.observers,
             policy_mapping=mapping and mapping._replace(options=plan.player_options),
             is_batched=self.facts.batch_size is not None,
+            recordings=self.recorded.recordings(record, spec),
         )
         with self._runner(config, checkpoint, record.actors, display) as runner:
             name = self.agent.name

@@ -27,6 +27,7 @@ from berus.losses.returns import (
 )
 from berus.losses.value import (
     double_q_learning,
+    expectile,
     huber,
     mask_illegal,
     q_learning,
@@ -48,6 +49,7 @@ __all__ = [
     "discounted_sums",
     "donsker_varadhan",
     "double_q_learning",
+    "expectile",
     "generalized_advantages",
     "huber",
     "jensen_shannon",

@@ -92,3 +92,11 @@ def require_same_shape(**tensors: Tensor) -> None:
     if not all(first.is_compatible_with(shape) for shape in shapes.values()):
         listing = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
         raise ValueError(f"These must have one shape, but {listing}.")
+
+
+def expectile(error: Tensor, level: float) -> Tensor:
+    """The squared error, times `level` where it is positive and `1 - level` elsewhere.
+
+    A prediction that minimises it for `target - prediction` is that expectile of the targets.
+    """
+    return tf.where(error > 0, level, 1 - level) * tf.square(error)

@@ -40,7 +40,7 @@ from berus.networks.recurrence import FadingMemory, unroll
 from berus.networks.scale_free import FourierFeatureLayer, MaxAbsLinear, PopArtHead, normalized_relu
 from berus.networks.statistics import PerEnvironment, RunningMoments, SeenScale
 from berus.networks.value_iteration import ValueIterationNetwork
-from berus.networks.whitening import Whitener
+from berus.networks.whitening import Standardizer, Whitener
 from berus.networks.world_model import LatentModel, Prediction, StepModel
 
 __all__ = [
@@ -70,6 +70,7 @@ __all__ = [
     "RunningMoments",
     "SeenScale",
     "StackedMLP",
+    "Standardizer",
     "StepModel",
     "ValueIterationNetwork",
     "Whitener",

@@ -50,6 +50,10 @@ class ActionHead(snt.Module):
     def action(self, sample: tf.Tensor) -> NestedTensor:
         """What the environment gets for a batch of samples."""
 
+    def sample_of(self, action: NestedTensor) -> tf.Tensor:
+        """The inverse of `action`, for learning from recorded actions."""
+        raise NotImplementedError(f"{type(self).__name__} does not define sample_of().")
+
     @abc.abstractmethod
     def encode(self, sample: tf.Tensor) -> tf.Tensor:
         """A batch of samples as the input of a network, [B, features]."""
@@ -92,6 +96,10 @@ class CategoricalHead(ActionHead):
     def action(self, sample: tf.Tensor) -> tf.Tensor:
         values = tf.cast(sample, tf.int64) + self._low if self._low.any() else sample
         return tf.reshape(values, [-1, *self._shape])
+
+    def sample_of(self, action: tf.Tensor) -> tf.Tensor:
+        values = tf.reshape(tf.cast(action, tf.int64), [-1, len(self._low)])
+        return tf.cast(values - self._low, tf.int32)
 
     def encode(self, sample: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.one_hot(sample, self._valid.shape[1]), [-1, self._valid.size])
@@ -166,6 +174,9 @@ class GaussianHead(ActionHead):
     def action(self, sample: tf.Tensor) -> tf.Tensor:
         return self._box.action(sample)
 
+    def sample_of(self, action: tf.Tensor) -> tf.Tensor:
+        return self._box.unit(action)
+
     def encode(self, sample: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(sample, -1, 1)
 
@@ -206,6 +217,10 @@ class NestedHead(ActionHead):
 
     def action(self, sample: tf.Tensor) -> NestedTensor:
         return self._unpack([head.action(own) for head, own in self._split(sample)])
+
+    def sample_of(self, action: NestedTensor) -> tf.Tensor:
+        pairs = zip(self._heads, tree.flatten(action), strict=True)
+        return tf.concat([tf.cast(head.sample_of(own), tf.float32) for head, own in pairs], 1)
 
     def encode(self, sample: tf.Tensor) -> tf.Tensor:
         return tf.concat([head.encode(own) for head, own in self._split(sample)], 1)

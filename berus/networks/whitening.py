@@ -1,13 +1,20 @@
 """Makes a network indifferent to the units of its inputs, and to how they are mixed."""
 
+import math
+from collections.abc import Iterator, Sequence
+
 import sonnet as snt
 import tensorflow as tf
+import tree
+
+from berus.readings import reading_of
+from berus.types import NestedSpec, NestedTensor
 
 _RIDGE = 0.01
 """Added to each eigenvalue of the correlations, so that no direction grows more than tenfold."""
 _ITERATIONS = 14
 _TINY = 1e-18
-_LARGEST = 100.0
+_LARGEST, _CUT = 100.0, 10.0
 
 
 class Whitener(snt.Module):
@@ -77,3 +84,36 @@ class Whitener(snt.Module):
         start = correlations / norm, identity
         _, inverse = tf.while_loop(lambda *_: True, iterate, start, maximum_iterations=_ITERATIONS)
         self.inverse_root.assign(inverse * tf.math.rsqrt(norm))
+
+
+class Standardizer(snt.Module):
+    """Maps a batch of observations to one in which each float has a mean of 0 and a variance of 1.
+
+    Values are cut at 10 deviations, and one that has never varied is always 0. Images, integers and
+    flags stay as they are, for `ObservationEncoder` to read.
+    """
+
+    def __init__(self, spec: NestedSpec) -> None:
+        super().__init__()
+        self._whiteners = {
+            str(position): Whitener(math.prod(leaf.shape))
+            for position, leaf in enumerate(tree.flatten(spec))
+            if leaf.dtype.kind == "f" and reading_of(leaf).layout is None
+        }
+
+    def __call__(self, observation: NestedTensor) -> NestedTensor:
+        leaves = tree.flatten(observation)
+        for position, whitener, rows in self._floats(leaves):
+            scaled = tf.clip_by_value(whitener(rows), -_CUT, _CUT) * tf.sign(whitener.variance)
+            leaves[position] = tf.reshape(scaled, leaves[position].shape)
+        return tree.unflatten_as(observation, leaves)
+
+    def update(self, observation: NestedTensor) -> None:
+        """Adds a batch to the statistics."""
+        for _, whitener, rows in self._floats(tree.flatten(observation)):
+            whitener.update(rows)
+
+    def _floats(self, leaves: Sequence[tf.Tensor]) -> Iterator[tuple[int, Whitener, tf.Tensor]]:
+        for key, whitener in self._whiteners.items():
+            leaf = tf.cast(leaves[int(key)], tf.float32)
+            yield int(key), whitener, tf.reshape(leaf, [leaf.shape[0], -1])

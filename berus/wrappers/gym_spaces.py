@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import tree
 from dm_env import specs
 from gymnasium import spaces
 
@@ -25,6 +26,7 @@ class Translation:
         self._spec_layout = Layout.of_spec(spec)
         self._space_layout = Layout.of_spec(nest)
         pairs = list(zip(named_leaves(spec), named_leaves(nest), strict=True))
+        self._offsets = [_offset(leaf, part) for (_, leaf), (_, part) in pairs]
         self._to_spec = [_spec_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
         self._to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
 
@@ -44,6 +46,17 @@ class Translation:
 
     def to_gymnasium(self, value: NestedArray) -> Any:
         return self._convert(value, self._spec_layout, self._to_space, self._space_layout)
+
+    def rows_from_gymnasium(self, rows: Any) -> NestedArray:
+        """For many values at once, along a first axis. They are not checked."""
+        pairs = zip(tree.flatten(rows), self._offsets, strict=True)
+        return self._spec_layout.unpack([x - offset if offset else x for x, offset in pairs])
+
+    def rows_to_gymnasium(self, rows: NestedArray) -> Any:
+        """The inverse of `rows_from_gymnasium`."""
+        parts = zip(tree.flatten(rows), self._offsets, self._space_layout.leaves, strict=True)
+        arrays = [np.asarray(x + n if n else x, leaf.dtype) for x, n, leaf in parts]
+        return self._space_layout.unpack(arrays)
 
     def _convert(
         self, value: Any, source: Layout, converters: list[Callable[[Any], Any]], target: Layout

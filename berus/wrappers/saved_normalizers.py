@@ -33,7 +33,7 @@ class Normalization(NamedTuple):
 
 def describe_normalizers(environment: Any) -> dict[str, Any]:
     """What `SavedNormalizers` needs to know of a training environment, besides the moments."""
-    settings = [{"clip": own.clip, "epsilon": own.epsilon} for own in _normalizers(environment)]
+    settings = [{"clip": own.clip, "epsilon": own.epsilon} for own in normalizers_of(environment)]
     return {"settings": settings, "layers": _layer_names(environment)}
 
 
@@ -63,7 +63,7 @@ class SavedNormalizers:
         """Gives the environment's normalisers the moments, or finds out that it has none."""
         if not self._is_automatic:
             return
-        if present := _normalizers(environment):
+        if present := normalizers_of(environment):
             self._is_raw = False
             self._adopt(present)
         else:
@@ -72,7 +72,7 @@ class SavedNormalizers:
 
     def __call__(self, observation: NestedArray) -> NestedArray:
         if self._is_automatic and (source := _source_of(observation)) is not None:
-            present = _normalizers(source)
+            present = normalizers_of(source)
             before = list(map(state_of, present))
             if not self._adopt(present):
                 return observation
@@ -123,7 +123,7 @@ class SavedNormalizers:
         return not is_current
 
 
-def _normalizers(environment: Any) -> list[Any]:
+def normalizers_of(environment: Any) -> list[Any]:
     return [own for own in saveable_wrappers(environment) if isinstance(own, ObservationNormalizer)]
 
 

@@ -196,6 +196,22 @@ def test_an_export_acts_the_same_or_is_refused_with_the_reason(case, run, tmp_pa
 
 
 @pytest.mark.long
+def test_it_learns_from_recorded_episodes_if_it_uses_replay(case, run, tmp_path):
+    with contextlib.closing(berus.adders.EpisodeRecorder(tmp_path / "episodes.npz")) as recorder:
+        play(berus.testing.FakeActor(case.spec, adder=recorder), case.walk())
+    if not isinstance(run.agent.definition.experience(), berus.agents.Replayed):
+        for kind in "dataset", "demonstrations":
+            with pytest.raises(berus.UsageError, match="does not learn from replay"):
+                case.make(**{kind: tmp_path / "episodes.npz"})
+        return
+    with case.make(seed=1, dataset=tmp_path / "episodes.npz") as agent:
+        assert np.isfinite(list(agent.learn(102).values())).all()
+        assert agent._learner.updates_done == agent.steps == 102
+        assert saved(agent, tmp_path / "saved")["networks"] != run.start["networks"]
+        assert len(play(agent.evaluation_actor(), case.walk())) == EPISODES
+
+
+@pytest.mark.long
 def test_it_learns_on_reverb(case, run, tmp_path):
     pytest.importorskip("reverb")
     if run.agent._replay is None:

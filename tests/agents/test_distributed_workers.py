@@ -96,8 +96,8 @@ def test_an_actor_that_outruns_the_learner_is_held_back(run):
     thread.join(2)
     assert actor.steps == run.counts().inserts == 10 + 64
     while thread.is_alive():
-        run.learner.learn()
-    while run.learner.learn():
+        run.learner.try_to_learn()
+    while run.learner.try_to_learn():
         pass
     assert run.counts().inserts == 1000
     assert run.learner.metrics["updates"] == pytest.approx(0.5 * (1000 - 10 + 64), abs=2)
@@ -115,7 +115,7 @@ def test_an_actor_goes_on_until_its_weights_arrive(run):
     first = values(run.learner)
     loop.run(num_steps=30)
     actor.flush()
-    assert run.learner.learn()
+    assert run.learner.try_to_learn()
     loop.run(num_steps=10)
     assert len(asked) == 2
     np.testing.assert_array_equal(values(actor), first)
@@ -132,7 +132,7 @@ def test_samples_for_an_update_of_its_own_count_in_the_ratio(run):
     actor, loop = run.actor()
     loop.run(num_steps=100)
     actor.flush()
-    while run.learner.learn():
+    while run.learner.try_to_learn():
         pass
     assert run.counts().ratio == 4 + 400 / 100
     assert run.counts().samples > 4 * run.learner.metrics["updates"] >= 400
@@ -176,7 +176,7 @@ def test_a_restored_learner_publishes_its_weights_and_keeps_its_server(run):
     actor, loop = first.actor()
     loop.run(num_steps=30)
     actor.flush()
-    assert first.learner.learn()
+    assert first.learner.try_to_learn()
     server = second.replay
     second.learner.restore(first.learner.save())
     assert second.replay is server

@@ -177,8 +177,8 @@ class Agent57(R2D2):
         q, cores = self.networks(observation, self.context(extras), extras["cores"])
         mixed, epsilon = self.mixed_values(q, extras["arm"]), self.exploration_rate(situation)
         action = epsilon_greedy(mixed, epsilon, situation.noise, legal_actions(observation))
-        state = {**situation.state, "cores": cores, "action": tf.cast(action, tf.int32)}
-        return Decision(action, state, extras)
+        taken = tf.cast(situation.taken(action), tf.int32)
+        return Decision(action, {**situation.state, "cores": cores, "action": taken}, extras)
 
     def embed(self, observation: NestedTensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """What novelty is measured by: the embedding, [B, E], and the distillation error, [B]."""

@@ -149,6 +149,8 @@ class ActorCritic(BaseLearner):
             extras = Extras(state["memory"], change, new, state["episodes"])
 
         vector = self.codec.sample(outputs, legal, draw)
+        if situation.recorded is not None:
+            vector = self.codec.encode(situation.recorded)
         state["choice"] = reservoir.with_action(seen, vector)
         state["started"] = has_scale * tf.ones_like(state["started"])
         return Decision(self.codec.decode(vector), state, extras)

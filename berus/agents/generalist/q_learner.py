@@ -125,7 +125,8 @@ class QLearner(BaseLearner):
             decayed = config.epsilon_steps / (config.epsilon_steps + situation.steps)
             epsilon = tf.maximum(decayed, config.epsilon)
 
-        action = tf.cast(epsilon_greedy(q, epsilon, noise, legal_actions(observation)), tf.int32)
+        action = epsilon_greedy(q, epsilon, noise, legal_actions(observation))
+        action = tf.cast(situation.taken(action), tf.int32)
         choice = self.reservoir.choice(inputs.summary, inverse_length, action)
         state.update(action=action, choice=choice)
         if situation.evaluation:

@@ -1,9 +1,7 @@
 """Assembles a definition into an agent that acts and learns in one process."""
 
 import contextlib
-import contextvars
 import copy
-import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,11 +15,11 @@ from berus.agents.definition import AgentDefinition
 from berus.agents.experience import Experience
 from berus.agents.policy import PolicyContext
 from berus.agents.runtime.adapter import Adapter, single_precision, with_scalars
-from berus.agents.runtime.buffers import Buffer, make_buffer
+from berus.agents.runtime.buffers import Buffer, ReplayFactory, make_buffer
 from berus.agents.runtime.built_model import BuiltModel
-from berus.agents.runtime.checkpoint import Checkpoint, write_checkpoint
+from berus.agents.runtime.checkpoint import write_checkpoint
 from berus.agents.runtime.model import BufferLearner, DefinitionModel, Model
-from berus.agents.runtime.registry import check_spec, load_definition
+from berus.agents.runtime.registry import check_spec
 from berus.agents.runtime.saved_policy import PolicyActor, export_policy, write_policy
 from berus.config import Count, Natural, checked, make_config
 from berus.core import Actor, Saveable, VariableSource
@@ -29,76 +27,11 @@ from berus.errors import UsageError
 from berus.files import PathLike
 from berus.finite import check_timestep
 from berus.loops import VectorActor
-from berus.machine import silence_tensorflow
-from berus.readings import readings_of, with_readings
+from berus.readings import readings_of
 from berus.replay import Replay, Table, check_backend, make_replay
 from berus.replay.checkpointing import LiveReplay, OwnTables, replay_as_bytes, replay_file
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray
-
-_MADE_FOR_EVALUATION = contextvars.ContextVar[list["DefinedAgent"]]("made_for_evaluation")
-
-
-def make_agent(
-    definition: str | type[AgentDefinition],
-    spec: EnvironmentSpec,
-    config: Any = None,
-    *,
-    seed: int = 0,
-    replay: str = "embedded",
-    num_environments: int = 1,
-    restore: PathLike | None = None,
-) -> "DefinedAgent":
-    """An actor that learns as `EnvironmentLoop` drives it. Close it, or use it in a `with`.
-
-    Args:
-        definition: A built-in agent's name, or a subclass of `AgentDefinition` or `AgentBuilder`.
-        spec: What `make_environment_spec` gives.
-        config: A dict of options, or an instance of the definition's `Config`.
-        seed: Fixes the whole run on the embedded table. It also sets TensorFlow's global seed,
-            which is where Sonnet's initialisers draw from.
-        replay: "embedded" or "reverb".
-        num_environments: Above 1, the agent is for a `VectorLoop` over that many.
-        restore: A folder that `save_checkpoint` wrote, for the same definition and config.
-    """
-    checkpoint = None if restore is None else Checkpoint.read(restore)
-    if checkpoint is not None:
-        if definition == "generalist" and checkpoint.is_of_the_former_generalist:
-            definition = "bsuite_specialist"
-        spec = with_readings(spec, checkpoint.readings(spec))
-    agent = DefinedAgent(definition_of(definition), spec, config, seed, replay, num_environments)
-    if checkpoint is not None:
-        with contextlib.ExitStack() as on_error:
-            on_error.enter_context(agent).restore(checkpoint.agent)
-            on_error.pop_all()
-    _MADE_FOR_EVALUATION.get([]).append(agent)
-    return agent
-
-
-@contextlib.contextmanager
-def made_for_evaluation() -> Iterator[None]:
-    """The agents that `make_agent` makes in the block store no experience once it has ended.
-
-    Evaluation never calls `update`, so a rollout or a queue would fill up. Such an agent may be
-    anywhere inside a factory's actor, which is why it is noted as it is made.
-    """
-    agents: list[DefinedAgent] = []
-    token = _MADE_FOR_EVALUATION.set(agents)
-    try:
-        yield
-    finally:
-        _MADE_FOR_EVALUATION.reset(token)
-    for agent in agents:
-        agent._drop_buffer()
-
-
-def definition_of(definition: str | type[AgentDefinition]) -> type[AgentDefinition]:
-    """The class that a built-in agent's name stands for, or `definition` itself once checked."""
-    silence_tensorflow()
-    kind = load_definition(definition) if isinstance(definition, str) else definition
-    if not inspect.isclass(kind) or not issubclass(kind, AgentDefinition):
-        raise UsageError(f"{definition!r} is neither an agent's name nor an AgentDefinition class.")
-    return kind
 
 
 class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource):
@@ -220,6 +153,12 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         while buffer is not None and learner is not None and buffer.should_update(self.steps):
             self.metrics, _, weights = learner.learn_from(buffer)
             self._policy.refresh(weights)
+
+    def learn(self, updates: int) -> Mapping[str, float]:
+        """With a `dataset`, makes so many further updates, and returns the latest `metrics`."""
+        raise UsageError(
+            "learn() is for an agent that was made with a dataset. Run this in a loop."
+        )
 
     def get_variables(self, names: Sequence[str]) -> list[NestedArray]:
         """For each name, a list with copies of the values of its variables.
@@ -351,10 +290,14 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
             def open_replay(tables: Sequence[Table]) -> Replay:
                 return kept or on_error.enter_context(self._open_replay(tables, saved_replay))
 
-            plan, count = self._buffer_plan(self._experience)
-            buffer = make_buffer(plan, count, open_replay, self.definition.uses_tensorflow)
+            buffer = self._new_buffer(open_replay)
             on_error.pop_all()
         return buffer
+
+    def _new_buffer(self, open_replay: ReplayFactory) -> Buffer:
+        assert self._experience is not None
+        plan, count = self._buffer_plan(self._experience)
+        return make_buffer(plan, count, open_replay, self.definition.uses_tensorflow)
 
     def _open_replay(self, tables: Sequence[Table], saved: Any) -> Replay:
         """`saved` is None, the path of a file that `Replay.save` wrote, or that file's bytes."""

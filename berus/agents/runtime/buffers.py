@@ -179,12 +179,16 @@ class ReplayBuffer(Buffer):
         return self._follows_table and not self.replay.can_insert(1, self.table)
 
     def sample(self) -> Batches:
-        config = self._config
         calls = self._calls_at_once()
-        shape = (calls * self.fused, config.batch_size)
+        batches = self.draw(calls * self.fused, self._config.batch_size)
+        self.calls += calls
+        return batches
+
+    def draw(self, count: int, size: int) -> Batches:
+        """So many batches of that size. They do not count towards the updates that are owed."""
+        config, shape = self._config, (count, size)
         sample = self.replay.sample_sparse if self._sparse else self.replay.sample
         info, data = sample(math.prod(shape), self.table)
-        self.calls += calls
         weights = None
         if self.is_prioritized:
             probabilities = info.probability.reshape(shape)

@@ -55,6 +55,9 @@ class BuiltModel(Model):
         self._policy = BuiltPolicy(self, context)
         return self._policy
 
+    def make_follower(self, context: PolicyContext) -> Policy:
+        return BuiltPolicy(self, context)
+
     def make_learner(self, buffer: Buffer, seed: int) -> BuiltLearner:
         self._feed.replay = self._tables.borrowed = buffer.replay
         self._learns = True

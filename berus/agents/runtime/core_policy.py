@@ -120,7 +120,7 @@ class CorePolicy(Policy):
         state = self._states[0]
         if type(state) is not tuple or state:
             state = tree.map_structure(lambda *rows: np.stack(rows), *self._states)
-        _, _, evaluation, place = self._context
+        evaluation, place = self._context.evaluation, self._context.place
         rewards = copy.copy(self._rewards)
         return self._core.act(
             batch, Situation(state, steps, self._noise, evaluation, rewards, place)

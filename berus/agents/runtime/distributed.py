@@ -117,7 +117,7 @@ class LearnerWorker(_Worker):
             self._learner.prefetch_if(self._has_batches)
         self._publish()
 
-    def learn(self) -> bool:
+    def try_to_learn(self) -> bool:
         """Makes one compiled call's updates if the table allows it, and returns whether it did."""
         assert self._learner is not None
         assert self._buffer is not None

@@ -44,6 +44,10 @@ class Model(abc.ABC):
         """The policy of training."""
 
     @abc.abstractmethod
+    def make_follower(self, context: PolicyContext) -> Policy:
+        """A further policy, to read recorded episodes with."""
+
+    @abc.abstractmethod
     def make_learner(self, buffer: Buffer, seed: int) -> BufferLearner: ...
 
     @abc.abstractmethod
@@ -95,6 +99,9 @@ class DefinitionModel(Model):
         self._published = policy.variables()
         self._watch_unsaved_state()
         return policy
+
+    def make_follower(self, context: PolicyContext) -> Policy:
+        return self.definition.make_policy(context)
 
     def make_learner(self, buffer: Buffer, seed: int) -> BufferLearner:
         from berus.agents.runtime.learner import CompiledLearner

@@ -135,6 +135,16 @@ BUILT_IN = {
         _CONTINUOUS,
         "Soft actor-critic, with twin critics and a tuned temperature (Haarnoja et al. 2018).",
     ),
+    "bc": BuiltIn(
+        "bc:BC",
+        _NUMERIC,
+        "Behaviour cloning: it learns to predict the actions of a dataset (Pomerleau 1988).",
+    ),
+    "iql": BuiltIn(
+        "iql:IQL",
+        _NUMERIC,
+        "Offline learning that values only the actions in the data (Kostrikov et al. 2022).",
+    ),
     "pwil": BuiltIn(
         "pwil:PWIL",
         _CONTINUOUS,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from berus.agents.definition import AgentDefinition
-from berus.agents.runtime.agent import definition_of, make_agent
+from berus.agents.runtime.making import definition_of, make_agent
 from berus.config import Count, Natural, checked
 from berus.errors import UsageError, unknown
 from berus.loops import Team

@@ -109,7 +109,7 @@ class Learner(_Process):
 
     def learn_from_rollouts(self, rollouts: Mapping[int, Sequence[Any]]) -> "Weights":
         try:
-            return self._worker.learn_from_rollouts(rollouts)
+            return self._worker.try_to_learn_from_rollouts(rollouts)
         except BaseException as error:
             self._error = error
             raise
@@ -122,7 +122,7 @@ class Learner(_Process):
 
     def catch_up(self) -> bool:
         """Whether it has made all the updates that the table allows."""
-        return not self._between_updates(self._worker.learn)
+        return not self._between_updates(self._worker.try_to_learn)
 
     def restore_weights(self, state: Mapping[str, Any]) -> None:
         self._between_updates(lambda: self._worker.restore_weights(state))
@@ -150,7 +150,7 @@ class Learner(_Process):
 
     def _keep_learning(self) -> None:
         try:
-            if not self._worker.learn():
+            if not self._worker.try_to_learn():
                 time.sleep(_IDLE_SECONDS)
             self._thread.submit(self._keep_learning)
         except BaseException as error:

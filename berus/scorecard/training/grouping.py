@@ -12,7 +12,7 @@ from typing import Any
 from berus.scorecard.groups import Identity, by_seeds, labels, settings_but_seed
 from berus.scorecard.training.runs import DEFAULTS, Run
 
-_CHOSEN = ("actors", "init_from")
+_CHOSEN = ("actors", "init_from", "demonstration_share")
 """Of `DEFAULTS`, the settings that never follow from the environment."""
 
 

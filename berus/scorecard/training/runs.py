@@ -25,6 +25,7 @@ NOT_EVALUATED, NOT_FINITE = "not evaluated", "NaN"
 DEFAULTS: dict[str, Any] = {
     **{"envs": 1, "actors": None, "action_mask": False, "readings": {}, "init_from": None},
     **{"players": {}, "player_configs": {}, "shared_weights": False, "edited_at": []},
+    **dict.fromkeys(("dataset", "demonstrations", "demonstration_share")),
 }
 """The settings of a record that only training runs have."""
 _TYPES: dict[str, Any] = {

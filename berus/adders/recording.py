@@ -103,6 +103,12 @@ class _Steps(Sequence[EpisodeStep]):
     def __iter__(self) -> Iterator[EpisodeStep]:
         return self._between(self._start, self._end)
 
+    def __add__(self, other: Sequence[EpisodeStep]) -> list[EpisodeStep]:
+        return [*self, *other]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
     def _between(self, start: int, end: int) -> Iterator[EpisodeStep]:
         def values(position: int, shift: int = 0) -> Iterator[Any]:
             unpack, leaves = self._fields[position]

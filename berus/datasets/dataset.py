@@ -44,11 +44,15 @@ class Dataset:
         """
         columns: dict[str, Any] = {}
         lengths, total = list[int](), 0
-        for number, episode in enumerate(episodes):
+        for number, episode in enumerate([episodes] if isinstance(episodes, Mapping) else episodes):
             for key in set(_KEYS) - episode.keys():
                 raise UsageError(f"Episode {number} of {name} has no {key!r}.")
             for key in episode.keys() - {*_KEYS, "truncations", "infos"}:
                 raise unknown("key of an episode", key, _KEYS)
+            if np.any(episode.get("truncations", ())[:-1]):
+                raise UsageError(
+                    f"Episode {number} of {name} goes on after a truncation. Split it."
+                )
             steps = len(episode["rewards"])
             discount = 1 - np.asarray(episode["terminations"], np.float32)
             observation, action = (_arrays(episode[key]) for key in _KEYS[:2])

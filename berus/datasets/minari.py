@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,8 @@ import tree
 
 from berus.datasets.dataset import Dataset
 from berus.errors import UsageError
-from berus.layout import is_nest, unpacker
+from berus.layout import is_nest
 from berus.specs import Array, BoundedArray, EnvironmentSpec
-from berus.types import NestedArray
 
 
 def read(dataset_id: str, name: str) -> Dataset:
@@ -55,8 +54,10 @@ def write(dataset: Dataset, dataset_id: str) -> None:
     from berus.wrappers.gym_spaces import Translation
 
     minari, rows, ends = _minari(), dataset.rows, dataset.final_rows
-    _check_expressible(dataset)
-    observations, actions = dataset.spec[:2] if dataset.spec else map(_spec_of, rows[:2])
+    spec = dataset.spec or _spec_of(dataset)
+    check_spec(spec, dataset.normalizers)
+    _check_discounts(dataset)
+    observations, actions = spec[:2]
     create, lossless = minari.create_dataset_from_buffers, {"jpeg_encoding": False}
     if not lossless.keys() <= inspect.signature(create).parameters.keys():
         observations, lossless = tree.map_structure(_not_as_jpeg, observations), {}
@@ -96,11 +97,18 @@ def check_new(dataset_id: str) -> None:
         raise UsageError(f"Minari already has {dataset_id}. Delete it, or choose another version.")
 
 
-def _check_expressible(dataset: Dataset) -> None:
-    rows, ends = dataset.rows, dataset.final_rows
-    if any(is_nest(x) or x.size != len(x) for x in (rows.reward, rows.discount)):
+def check_spec(spec: EnvironmentSpec, normalizers: Sequence[Any]) -> None:
+    if any(is_nest(x) or x.shape not in ((), (1,)) for x in (spec.rewards, spec.discounts)):
         raise UsageError("Minari takes one number for a reward, and this environment has several.")
-    discounts = rows.discount.ravel()
+    if normalizers:
+        raise UsageError(
+            "These observations are normalised, and Minari has no place for the moments. Record "
+            "to a file instead."
+        )
+
+
+def _check_discounts(dataset: Dataset) -> None:
+    discounts, ends = dataset.rows.discount.ravel(), dataset.final_rows
     is_other = discounts != 1
     is_other[ends], is_other[ends - 1] = False, is_other[ends - 1] & (discounts[ends - 1] != 0)
     if is_other.any():
@@ -110,8 +118,21 @@ def _check_expressible(dataset: Dataset) -> None:
         )
 
 
-def _spec_of(rows: NestedArray) -> Any:
-    return unpacker(rows)([Array(x.shape[1:], x.dtype) for x in tree.flatten(rows)])
+def _spec_of(dataset: Dataset) -> EnvironmentSpec:
+    """A whole-numbered action has the range of the data and 0. Nothing else has bounds."""
+
+    def plain(x: Any) -> Any:
+        return Array(x.shape[1:], x.dtype)
+
+    def action(x: Any) -> Any:
+        return (
+            BoundedArray(x.shape[1:], x.dtype, x.min(0), x.max(0))
+            if x.dtype.kind in "iu"
+            else plain(x)
+        )
+
+    makers = plain, action, plain, plain
+    return EnvironmentSpec(*map(tree.map_structure, makers, dataset.rows))
 
 
 def _not_as_jpeg(leaf: Any) -> Any:

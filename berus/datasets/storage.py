@@ -1,8 +1,9 @@
 """Finds a dataset by its name: a file's path, or "minari:" and an id."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from berus.adders.recording import read_recording, write_recording
 from berus.datasets import minari
@@ -44,12 +45,18 @@ def save(dataset: Dataset, target: PathLike) -> None:
         write_recording(name, dataset.rows, dataset.lengths, dataset.normalizers)
 
 
-def check_new(target: PathLike) -> None:
-    """Raises UsageError unless `save` can take that name."""
+def check_new(
+    target: PathLike, spec: EnvironmentSpec | None = None, normalizers: Sequence[Any] = ()
+) -> None:
+    """Raises UsageError unless `save` can take that name, and any data of that spec under it."""
     if (name := name_of(target)).startswith(_MINARI):
         minari.check_new(name.removeprefix(_MINARI))
+        if spec is not None:
+            minari.check_spec(spec, normalizers)
     elif (file := Path(name).expanduser()).exists():
         raise UsageError(f"{file} already exists. Delete it, or record to another file.")
+    else:
+        file.parent.mkdir(parents=True, exist_ok=True)
 
 
 def name_of(source: PathLike) -> str:

@@ -105,6 +105,13 @@ class AgentSource:
         """A hash of the user's code. None for a built-in agent."""
         return None if self.code is None else self.code.digest()
 
+    def check_learns_online(self) -> None:
+        if (definition := self.definition()) is not None and definition.needs_dataset:
+            raise UsageError(
+                f"{self.name} learns only from recorded episodes. Make some with `berus evaluate "
+                "DIR --record FILE`, and use `berus train` with --dataset FILE."
+            )
+
     def takes_seed(self) -> bool:
         return self.definition() is not None or Factory(self.name, self._load()).takes_seed
 

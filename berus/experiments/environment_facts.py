@@ -15,6 +15,8 @@ from berus.masks import spec_with_mask
 from berus.readings import readings_of, working_bounds
 from berus.specs import EnvironmentSpec, make_environment_spec
 from berus.types import NestedSpec
+from berus.wrappers.base import layers
+from berus.wrappers.gym import GymWrapper
 from berus.wrappers.legal_actions import has_separate_mask
 from berus.wrappers.saved_normalizers import describe_normalizers
 
@@ -27,6 +29,8 @@ class EnvironmentFacts:
     batch_size: int | None
     """None unless its factory makes a batch."""
     normalizers: Mapping[str, Any]
+    starts: Mapping[str, int]
+    """By its path, the `start` of each of Gymnasium's Discrete spaces that has one."""
 
     @classmethod
     def of(
@@ -46,7 +50,9 @@ class EnvironmentFacts:
                 make_environment_spec(environment),
                 describe_normalizers(environment),
             )
-            return cls(spec, has_separate_mask(environment), size, normalizers)
+            return cls(
+                spec, has_separate_mask(environment), size, normalizers, _starts(environment, spec)
+            )
 
     def masked_spec(self, action_mask: bool) -> EnvironmentSpec:
         """The spec with a mask added, if that is asked for."""
@@ -61,6 +67,7 @@ class EnvironmentFacts:
             "readings": readings_of(spec),
             "action_mask": action_mask,
             "normalizers": self.normalizers,
+            **({"starts": self.starts} if self.starts else {}),
         }
 
 
@@ -108,6 +115,17 @@ def check_fit(name: str, spec: EnvironmentSpec, trained: Mapping[str, Any]) -> N
         if whole != there[2] or np.any(low < there[0] - slack) or np.any(high > there[1] + slack):
             advice = " Wrap that environment so that it takes the same actions."
             raise misfit(path, _span(*there), _span(*then), advice)
+
+
+def _starts(environment: Any, spec: EnvironmentSpec) -> dict[str, int]:
+    """A wrapper that changes a field gives it a new spec, and the start then no longer applies."""
+    wrappers = [layer for layer in layers(environment) if isinstance(layer, GymWrapper)]
+    starts = {id(leaf): start for wrapper in wrappers for leaf, start in wrapper.starts}
+    leaves = [
+        *named_leaves(spec.observations, "observation"),
+        *named_leaves(spec.actions, "action"),
+    ]
+    return {path: starts[id(leaf)] for path, leaf in leaves if id(leaf) in starts}
 
 
 def _bounds(leaf: Any) -> tuple[Any, Any]:

@@ -96,8 +96,6 @@ def evaluate(
         raise UsageError(f"{folder} is not a training run: it has no {RECORD_NAME} of one.{advice}")
     saved = read_policy(find_policy(folder, last=last))
     recorder = None if record is None else EpisodeCollector()
-    if record is not None:
-        check_new(record)
     if video is not None:
         check_format(_new_file(video))
     source = EnvironmentSource.of(environment or _named("environment", run.environment))
@@ -126,6 +124,9 @@ def evaluate(
         spec = make_environment_spec(test_environment)
         check_fit(source.name, spec, saved)
         spec = with_readings(spec, saved.get("readings") or version_1_readings(spec))
+        moments = list(map(state_of, normalizers_of(test_environment)))
+        if record is not None:
+            check_new(record, spec, moments)
         mapping = PolicyMapping.of(spec, players)
         others = mapping.players if mapping else {}
         scored = [name for name in saved["scored"] if name not in others] if mapping else None
@@ -137,7 +138,6 @@ def evaluate(
             test_environment = stack.enter_context(filmed(test_environment, _new_file(video)))
         played = play(actor, test_environment, episode_limit, recorder=recorder)
         outcomes = list(itertools.islice(played, episodes))
-        moments = list(map(state_of, normalizers_of(test_environment)))
     if recorder is not None and record is not None:
         datasets.save(datasets.Dataset(*recorder.rows(), spec=spec, normalizers=moments), record)
     returns = {"returns": [total_of(outcome.reward, scored) for outcome in outcomes]}

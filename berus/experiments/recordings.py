@@ -17,6 +17,7 @@ from berus.run_record import RunRecord
 from berus.specs import EnvironmentSpec
 from berus.types import NestedArray, NestedSpec
 from berus.wrappers.adaptive import Adaptive
+from berus.wrappers.base import layers
 from berus.wrappers.saved_normalizers import normalizers_of
 from berus.wrappers.state import restore_into, saveable_wrappers
 
@@ -87,11 +88,8 @@ class RecordingSource:
 def check_recordings(record: RunRecord, agent: AgentSource, *, has_team: bool) -> None:
     """Refuses a run that needs recordings and has none, or has some and cannot use them."""
     kind, flag = agent.definition(), "--dataset" if record.dataset else "--demonstrations"
-    if kind is not None and kind.needs_dataset and not record.dataset:
-        raise UsageError(
-            f"{agent.name} learns only from recorded episodes. Make some with `berus evaluate DIR "
-            "--record FILE`, and train it with --dataset FILE."
-        )
+    if not record.dataset:
+        agent.check_learns_online()
     if not (record.dataset or record.demonstrations):
         return
     problems = {
@@ -138,6 +136,8 @@ def _refuse_normalizers(name: str, states: Sequence[Any], environment: dm_env.En
 
 
 def _restore_normalizers(name: str, states: Sequence[Any], environment: dm_env.Environment) -> None:
+    if states and isinstance([*layers(environment)][-1], SpecsOnly):
+        raise UsageError(f"{name} is normalised, so the run needs its environment, and not a spec.")
     if len(present := normalizers_of(environment)) != len(states):
         raise UsageError(
             f"The observations of {name} have passed through {len(states)} normalisers, and those "

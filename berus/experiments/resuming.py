@@ -194,6 +194,8 @@ def plan_run(
         named: fields of the record, with None for those that the user left out.
     """
     agent, environment, players = code.agent, code.environment, code.players
+    if environment is None:
+        agent.check_learns_online()
     base = RunRecord(agent=agent.name, config={})
     settings = {
         name: getattr(stored, name)

@@ -215,6 +215,9 @@ class _OfflineRunner(_LocalRunner):
 
     agent: OfflineAgent
 
+    def restore_wrappers(self, states: Sequence[Any]) -> None:
+        """The moments stay those of the dataset, whatever another run had."""
+
     def start(self, counter: Counter, logger: Logger, total: int) -> None:
         self._counter = counter
 

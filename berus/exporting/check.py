@@ -54,6 +54,8 @@ class Comparison:
                     policy.observe_first(dm_env.restart(observation))
                 action = policy(observation)
                 actions.append(tree.flatten(action))
+        for name in step.starts.keys() & self._inputs.keys():
+            self._inputs[name] += step.starts[name]
         if REWARD in step.inputs:
             self._inputs[REWARD] = rewards
         self._actions = [
@@ -97,6 +99,7 @@ class Comparison:
 
     def _compare(self, actions: Sequence[Any]) -> None:
         for name, found, expected in zip(self._step.actions, actions, self._actions, strict=True):
+            expected = expected + self._step.starts.get(name, 0)
             if expected.dtype.kind == "f":
                 if not np.isfinite(expected).all():
                     raise refusal(f"its {name} is not always finite")

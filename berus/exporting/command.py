@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,9 @@ def export(
     targets = {module: _new(path) for module, path in named.items() if path is not None}
     if not targets:
         raise UsageError("Say what to write: --onnx FILE, --saved-model DIR, or both.")
-    if len(set(targets.values())) < len(targets):
-        raise UsageError(f"{onnx} cannot hold both formats. Give each a name of its own.")
+    for inner, outer in itertools.permutations(targets.values(), 2):
+        if inner.is_relative_to(outer):
+            raise UsageError(f"{outer} cannot hold both formats. Give each a place of its own.")
     if onnx is not None and not all(map(importlib.util.find_spec, ["onnx", "onnxruntime"])):
         raise UsageError("Writing ONNX needs an extra: pip install 'berus[onnx]'")
     file = find_policy(directory, last=last)

@@ -41,6 +41,7 @@ class Step:
         fields: The name of the input for each of its leaves.
         normalizations: By the name of an input, those that apply to it, in order.
         actions: The names of the outputs for the action's leaves.
+        starts: By name, what Gymnasium adds to an input or an output that counts from 0 in berus.
         initial_state: By the name of its input, each part of the state that the action rests on.
         inputs: The specs of the fields, then of any reward, then of that state. Likewise `outputs`.
         trace: From those inputs, in that order, to those outputs.
@@ -53,6 +54,7 @@ class Step:
         self.steps: int = parts.saved["steps"]
         policy = self.policy(np.random.default_rng(0))
         self._adapter = policy.adapter
+        self.starts: dict[str, int] = {}
         self._read_observation(policy)
         self._read_state()
 
@@ -65,6 +67,8 @@ class Step:
         if self._adapter.combined:
             action = spec_from_state(self._adapter.combined)
         self.actions = _names(action, "action")
+        paths = [path for path, _ in named_leaves(action, "action")]
+        self._note_starts(self.actions, paths)
         self.trace = Trace.of(self._step, list(self.inputs.values()))
         names = [*self.actions, *(NEXT + name for name in self.initial_state)]
         self.outputs = dict(zip(names, self.trace.output_spec, strict=True))
@@ -87,6 +91,7 @@ class Step:
         normalized = without_legal_actions(spec) if policy.splits_mask else spec
         paths = {id(leaf): path for path, leaf in named_leaves(normalized, "observation")}
         by_path = self._parts.normalizers.by_path(normalized)
+        self._note_starts(self.fields, [paths.get(id(leaf), "") for leaf in leaves])
         self.normalizations: dict[str, list[Normalization]] = {}
         for position, (name, leaf) in enumerate(zip(self.fields, leaves, strict=True)):
             if own := by_path.get(paths.get(id(leaf), "")):
@@ -95,6 +100,10 @@ class Step:
                 dtype = np.float64 if np.any(rounding > _COARSEST) else np.float32
                 leaves[position] = Array(leaf.shape, dtype)
         self.observation = unpacker(spec)(leaves)
+
+    def _note_starts(self, names: Sequence[str], paths: Sequence[str]) -> None:
+        stored, pairs = self._parts.saved.get("starts", {}), zip(names, paths, strict=True)
+        self.starts |= {name: stored[path] for name, path in pairs if path in stored}
 
     def _read_state(self) -> None:
         """Finds which parts of the state reach an action, now or at a later step."""
@@ -119,6 +128,7 @@ class Step:
 
     def _step(self, leaves: Sequence[Tensor], noise: Noise) -> list[Tensor]:
         act, inputs = self._act, dict(zip(self.inputs, leaves, strict=True))
+        inputs |= {name: inputs[name] - n for name, n in self.starts.items() if name in inputs}
         for name, normalizations in self.normalizations.items():
             for mean, deviation, clip in normalizations:
                 high = mean.astype(self.inputs[name].dtype)  # Its rounding error is taken off too.
@@ -136,7 +146,9 @@ class Step:
         arguments = [tf.cast(x, spec.dtype) for x, spec in pairs]
         arguments += [getattr(noise, distribution)(shape) for distribution, shape in act.draws]
         action, next_state, _ = unpacker(act.output_spec)(act.function(*arguments))
-        return [*self._outer(action), *(tree.flatten(next_state)[i] for i in self._kept)]
+        pairs = zip(self.actions, self._outer(action), strict=True)
+        actions = [x + self.starts[name] if name in self.starts else x for name, x in pairs]
+        return [*actions, *(tree.flatten(next_state)[i] for i in self._kept)]
 
     def _legal(self, observation: NestedTensor) -> Tensor:
         """As `Adapter.observation` makes it."""

@@ -75,6 +75,7 @@ class GymWrapper(EnvironmentWrapper):
             space = numbers
         self._observations = gym_spaces.Translation.of_space("observation", space)
         self._actions = gym_spaces.Translation.of_space("action", environment.action_space)
+        self.starts = [*self._observations.starts, *self._actions.starts]
         if self.left_out and not _IS_QUIET.get():
             warnings.warn(note_on_text(self.left_out), stacklevel=2)
         self._seed = seed

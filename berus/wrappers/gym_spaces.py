@@ -27,6 +27,8 @@ class Translation:
         self._space_layout = Layout.of_spec(nest)
         pairs = list(zip(named_leaves(spec), named_leaves(nest), strict=True))
         self._offsets = [_offset(leaf, part) for (_, leaf), (_, part) in pairs]
+        self.starts = [(x, n) for x, n in zip(tree.flatten(spec), self._offsets, strict=True) if n]
+        """Each leaf of the spec that counts from 0 where its Discrete does not, and that start."""
         self._to_spec = [_spec_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
         self._to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
 

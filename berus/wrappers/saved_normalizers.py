@@ -123,6 +123,17 @@ class SavedNormalizers:
         return not is_current
 
 
+def of_one_agent(state: WrapperState, agent: Any) -> WrapperState:
+    """A wrapper's state with only that agent's moments, as if its observation were the whole."""
+    own = urllib.parse.quote(f"[{agent!r}]", safe="").replace(".", "%2E")
+    prefix = "state.observation"
+    return {
+        key.replace(prefix + own, prefix, 1): value
+        for key, value in state.items()
+        if key.startswith(prefix + own) or not key.startswith(prefix)
+    }
+
+
 def normalizers_of(environment: Any) -> list[Any]:
     return [own for own in saveable_wrappers(environment) if isinstance(own, ObservationNormalizer)]
 

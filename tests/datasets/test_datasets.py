@@ -1,6 +1,7 @@
 """Datasets in memory, in files and in Minari, and whether they fit an environment."""
 
 import dataclasses
+import pickle
 import tracemalloc
 
 import gymnasium
@@ -68,7 +69,10 @@ def test_what_is_saved_loads_the_same_and_is_never_overwritten(name, tmp_path, m
     datasets.save(dataset, name)
     with pytest.raises(berus.UsageError, match="already"):
         datasets.save(Dataset.from_arrays([CUT]), name)
-    assert transitions(datasets.load(name)) == transitions(dataset)
+    loaded = datasets.load(name)
+    assert transitions(loaded) == transitions(dataset)
+    assert transitions(pickle.loads(pickle.dumps(list(loaded)))) == transitions(dataset)
+    assert loaded.spec is None if name.endswith("npz") else loaded.spec.actions.num_values == 2
 
 
 @pytest.mark.parametrize(
@@ -112,6 +116,7 @@ def test_a_field_that_does_not_fit_is_named(change, message):
     ("episodes", "message"),
     [
         ([], "no steps"),
+        (ENDED | {"truncations": [True, False]}, "goes on after a truncation"),
         ([ENDED | {"rewards": [1]}], r"observation\['door'\] has shape \(3,\); expected \(2,\)"),
         ([ENDED, CUT | {"actions": [[1]]}], r"episode 1 .* action has shape \(1, 1\)"),
         ([ENDED, CUT | {"observations": [1, 2]}], "Only one of episodes 0 and 1"),

@@ -1,5 +1,6 @@
 """Learning from a dataset alone, and from demonstrations."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -25,8 +26,10 @@ from berus.agents import (
     make_agent,
 )
 from berus.agents.runtime.checkpoint import Checkpoint
+from berus.agents.runtime.saved_policy import read_policy
 from berus.cli import main
 from berus.datasets import Dataset
+from berus.replay import Table
 from berus.wrappers import NormalizeObservationWrapper
 
 DISCRETE, CONTINUOUS = specs.DiscreteArray(2), specs.BoundedArray((), np.float32, 0, 1)
@@ -227,6 +230,13 @@ def test_a_recording_brings_its_normaliser_along(tmp_path):
     assert result["evaluation"]["held_out"]["mean_return"] == pytest.approx(1e-3)
     with pytest.raises(berus.UsageError, match=r"passed through 1 normalisers, .* through 0"):
         berus.train(Spy, Gate, dataset=file, steps=1, out=tmp_path / "c")
+    with pytest.raises(berus.UsageError, match="Minari has no place for the moments"):
+        berus.evaluate(tmp_path / "teacher", environment=normalized, record="minari:tests/a-v0")
+    berus.train("iql", normalized, steps=2, out=tmp_path / "brief", **QUIET)
+    options = {"dataset": file, "steps": 25, "init_from": tmp_path / "brief", **QUIET}
+    berus.train("iql", normalized, out=tmp_path / "b", **options)
+    moments = [read_policy(tmp_path / x / "policy.npz")["wrappers"] for x in ("a", "b")]
+    tree.map_structure(np.testing.assert_array_equal, *moments)
     with pytest.raises(berus.UsageError, match="A normaliser changes as the run goes on"):
         berus.train(Spy, normalized, demonstrations=lessons(), steps=1, out=tmp_path / "d")
 
@@ -273,3 +283,28 @@ def test_the_code_in_the_docs_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert (names["tables"].size(), names["action"]) == (3, 1)
+
+
+class QueueSpy(Spy):
+    def experience(self):
+        plan = super().experience()
+        return dataclasses.replace(
+            plan, tables=[Table.queue(max_size=99, signature=plan.signature)]
+        )
+
+
+def test_a_queue_is_sampled_at_random_and_a_state_does_not_bring_its_data_along():
+    spec, other = berus.make_environment_spec(Gate(0)), lessons(count=3)
+    other.rows.observation[:, 0] = -1
+    with make_agent(QueueSpy, spec, dataset=lessons(count=3)) as agent:
+        assert agent.learn(1)["shown"] == 0
+        assert len(set(agent._replay.sample(100).info.key)) == 6
+        state = agent.save()
+    with make_agent(QueueSpy, spec, dataset=other) as agent:
+        agent.restore(state)
+        assert (agent.learn(1)["shown"], agent.steps) == (1, 2)
+
+
+def test_bsuite_refuses_an_agent_that_needs_a_dataset(tmp_path):
+    with pytest.raises(berus.UsageError, match="bc learns only from recorded episodes"):
+        berus.bsuite("bc", "bandit/0", out=tmp_path, progress=False)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import dm_env
+import gymnasium
 import numpy as np
 import onnx
 import pytest
@@ -212,6 +213,7 @@ def test_last_is_the_latest_policy(cartpole, counting, tmp_path):
         ("RUN --onnx taken", "taken already exists"),
         ("RUN --saved-model .", r". already exists"),
         ("RUN --onnx same --saved-model same", "cannot hold both"),
+        ("RUN --onnx a/b --saved-model a", "cannot hold both"),
         ("nowhere --onnx new", "no saved policy at nowhere"),
         ("taken --onnx new", "taken"),
     ],
@@ -244,3 +246,24 @@ def test_a_released_policy_is_exported(kind, tmp_path):
     spec = berus.environments.load(json.loads((run / "run.json").read_text())["environment"])
     observations = np.random.default_rng(0).random((30, *spec.observation_spec().shape), "float32")
     assert list(map(actor.select_action, observations)) == list(map(policy, observations))
+
+
+class Floors(gymnasium.Env):
+    observation_space = gymnasium.spaces.Discrete(3, start=-1)
+    action_space = gymnasium.spaces.Discrete(3, start=9)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._floor = self.np_random.integers(-1, 2)
+        return self._floor, {}
+
+    def step(self, action):
+        return self._floor, float(action == 10 + self._floor), True, False, {}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_discrete_space_counts_from_its_start(kind, tmp_path):
+    run = train("sarsa_lambda", lambda seed: Floors(), tmp_path / "run", {"epsilon": 0.5}, 300)
+    berus.export(run, **{kind: tmp_path / "exported"})
+    outputs = ExportedActor(tmp_path / "exported").run({"observation": np.array([-1, 0, 1])})
+    assert outputs["action"].tolist() == [9, 10, 11]

@@ -280,3 +280,13 @@ def test_the_page_in_the_docs_runs(monkeypatch):
         exec(code, names)
     assert names["result"]["episode_return"] == {"player_1": 1, "player_2": -1}
     assert names["batch"].extras["state"].shape == (8, 54)
+
+
+def test_a_members_policy_applies_its_own_normaliser(tmp_path):
+    def environment():
+        return berus.wrappers.NormalizeObservationWrapper(OwnNumber())
+
+    berus.train("random", environment, out=tmp_path, steps=4, progress=False, eval_every=0)
+    seen = OwnNumber().reset().observation[1]._replace(observation=np.float32(1.0005))
+    normalized = load_policy(tmp_path, agent=1, normalize=True)._as_in_training(seen, None)
+    assert normalized.observation == pytest.approx(5, rel=1e-3)  # The deviation is 1e-4.

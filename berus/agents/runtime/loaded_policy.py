@@ -28,7 +28,7 @@ from berus.masks import (
 )
 from berus.run_record import RunRecord
 from berus.types import NestedArray
-from berus.wrappers.saved_normalizers import SavedNormalizers
+from berus.wrappers.saved_normalizers import SavedNormalizers, of_one_agent
 
 
 def load_policy(
@@ -89,6 +89,10 @@ def saved_parts(file: Path, agent: Any, normalize: bool | None) -> SavedParts:
                 f"one of {list(members_of(saved))}."
             )
         saved, run = members[str(agent)]["policy"], {}
+        if normalize:
+            [name] = (name for name in members_of(content) if str(name) == str(agent))
+            run = {**content, "action_mask": False}
+            run["wrappers"] = [of_one_agent(state, name) for state in content["wrappers"]]
     if saved is None or saved["kind"] == "actor":
         raise UsageError(
             f"{file} holds the state of an actor from a factory, which runs only with that "

@@ -57,6 +57,8 @@ class _RecordedAgent(DefinedAgent):
         free = {"max_times_sampled": 0, "samples_per_insert": None, "error_buffer": None}
         limits: dict[str, Any] = {"max_size": size, "min_size": 1, "block_when_full": False, **free}
         tables = [dataclasses.replace(table, **limits) for table in tables_of(plan)]
+        if tables[0].sampler != "prioritized":  # Any in a fixed order would give one item for ever.
+            tables[0] = dataclasses.replace(tables[0], sampler="uniform")
         return dataclasses.replace(plan, tables=tables)
 
     def _feed(self, buffer: ReplayBuffer) -> None:
@@ -136,6 +138,17 @@ class OfflineAgent(_RecordedAgent):
     def group_size(self) -> int:
         """The updates of one compiled call. `learn` is quickest on multiples of it."""
         return self._buffer.fused
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {**super().checkpoint_state(), "dataset": self._dataset.digest}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """A state from other data, or from none, gives all but its table."""
+        if isinstance(state, Mapping) and state.get("dataset") != self._dataset.digest:
+            if self._model.holds_replay and self._buffer.fed_at is not None:
+                raise UsageError("That state is from other data. Restore it into a new agent.")
+            state = {**state, "replay": None, "store": {**self._buffer.save(), "fed_at": None}}
+        super().restore(state)
 
     def observe_first_in(self, index: int, timestep: dm_env.TimeStep) -> None:
         raise UsageError(

@@ -6,7 +6,7 @@ import numpy as np
 from dm_env import specs
 from numpy.typing import NDArray
 
-from berus.environments.probe import Vector
+from berus.environments.probe.base import Vector
 from berus.environments.shifted.base import VectorGame
 from berus.errors import Mismatch
 

@@ -3,7 +3,7 @@
 import numpy as np
 from dm_env import specs
 
-from berus.environments.probe import Probe, Vector
+from berus.environments.probe.base import Probe, Vector
 
 
 class VectorGame(Probe):

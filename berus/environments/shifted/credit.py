@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from berus.environments.probe import Vector
+from berus.environments.probe.base import Vector
 from berus.environments.shifted.base import VectorGame
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from dm_env import specs
 
-from berus.environments.probe import Vector
+from berus.environments.probe.base import Vector
 from berus.environments.shifted.base import VectorGame
 
 

@@ -1,6 +1,6 @@
 """Games in which the present observation does not say what to do."""
 
-from berus.environments.probe import Vector
+from berus.environments.probe.base import Vector
 from berus.environments.shifted.base import VectorGame
 
 

@@ -109,7 +109,7 @@ class Learner(_Process):
 
     def learn_from_rollouts(self, rollouts: Mapping[int, Sequence[Any]]) -> "Weights":
         try:
-            return self._worker.try_to_learn_from_rollouts(rollouts)
+            return self._worker.learn_from_rollouts(rollouts)
         except BaseException as error:
             self._error = error
             raise

@@ -1,43 +1,15 @@
-"""`probe:NAME`: small tasks that each need one ability, so that a failure says which is missing.
-
-A probe's fields are its options. The seed draws its episodes and never changes the task, so a
-policy that is trained under one seed can be evaluated under another.
-"""
+"""The probes of values, memory, exploration, kinds of action and pixels."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-import dm_env
 import numpy as np
 from dm_env import specs
 from numpy.typing import NDArray
 
-from berus.config import Natural, Range, make_config
-from berus.environments.game import Game, draw_planes
-from berus.errors import unknown
-
-Size = Annotated[int, Range(1, 1000)]
-Choices = Annotated[int, Range(2, 1000)]
-Vector = NDArray[np.float32]
-Cell = tuple[int, int]
-
-
-class Probe(Game):
-    """A game whose best undiscounted return is known."""
-
-    _random: np.random.Generator
-
-    def seed(self, seed: int) -> None:
-        self._random = np.random.default_rng(seed)
-
-    @property
-    def optimal_return(self) -> float:
-        """What the best policy gets in every episode."""
-        return 1.0
-
-    def action_spec(self) -> specs.Array:
-        return specs.DiscreteArray(2, name="action")
+from berus.config import Natural, Range
+from berus.environments.probe.base import Choices, Probe, Size, Vector, one_hot, vector_spec
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -47,7 +19,7 @@ class Value(Probe):
     states: Choices = 2
 
     def observation_spec(self) -> specs.Array:
-        return _vector_spec(self.states)
+        return vector_spec(self.states)
 
     def action_spec(self) -> specs.Array:
         return specs.DiscreteArray(self.states, name="action")
@@ -59,7 +31,7 @@ class Value(Probe):
         return action == self._state, True
 
     def _observe(self) -> Vector:
-        return _one_hot(self._state, self.states)
+        return one_hot(self._state, self.states)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -73,7 +45,7 @@ class Discounting(Probe):
     lure: Annotated[float, Range(0, 1)] = 0.5
 
     def observation_spec(self) -> specs.Array:
-        return _vector_spec(self.delay + 1)
+        return vector_spec(self.delay + 1)
 
     def _start(self) -> None:
         self._waited = 0
@@ -87,7 +59,7 @@ class Discounting(Probe):
         return 0.0, False
 
     def _observe(self) -> Vector:
-        return _one_hot(self._waited, self.delay + 1)
+        return one_hot(self._waited, self.delay + 1)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -100,7 +72,7 @@ class Memory(Probe):
     delay: Size = 3
 
     def observation_spec(self) -> specs.Array:
-        return _vector_spec(4)
+        return vector_spec(4)
 
     def _start(self) -> None:
         self._cue, self._waited = int(self._random.integers(2)), 0
@@ -112,7 +84,7 @@ class Memory(Probe):
         return 0.0, False
 
     def _observe(self) -> Vector:
-        cue = _one_hot(self._cue, 2) * (self._waited == 0)
+        cue = one_hot(self._cue, 2) * (self._waited == 0)
         return np.array([*cue, self._waited / self.delay, self._waited == self.delay], np.float32)
 
 
@@ -132,7 +104,7 @@ class Exploration(Probe):
         self._combination = np.random.RandomState(self.layout % 2**32).randint(2, size=self.length)
 
     def observation_spec(self) -> specs.Array:
-        return _vector_spec(self.length)
+        return vector_spec(self.length)
 
     def _start(self) -> None:
         self._position = 0
@@ -146,7 +118,7 @@ class Exploration(Probe):
         return 0.0, False
 
     def _observe(self) -> Vector:
-        return _one_hot(self._position, self.length)
+        return one_hot(self._position, self.length)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -190,7 +162,7 @@ class Dials(Probe):
         self._meanings = np.array([random.permutation(self.positions) for _ in range(self.dials)])
 
     def observation_spec(self) -> specs.Array:
-        return _vector_spec(self.dials * self.positions)
+        return vector_spec(self.dials * self.positions)
 
     def action_spec(self) -> specs.Array:
         return specs.BoundedArray((self.dials,), np.int32, 0, self.positions - 1, "action")
@@ -202,7 +174,7 @@ class Dials(Probe):
         return float(np.mean(action == self._meanings[np.arange(self.dials), self._cues])), True
 
     def _observe(self) -> Vector:
-        return np.array([_one_hot(cue, self.positions) for cue in self._cues]).ravel()
+        return np.array([one_hot(cue, self.positions) for cue in self._cues]).ravel()
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -232,7 +204,7 @@ class Mixed(Probe):
         return float(nearness * (action["tool"] == self._cue)), True
 
     def _observe(self) -> Vector:
-        return np.array([*_one_hot(self._cue, self.tools), *self._target], np.float32)
+        return np.array([*one_hot(self._cue, self.tools), *self._target], np.float32)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -266,155 +238,3 @@ class Pixels(Probe):
 
     def _observe(self) -> NDArray[np.uint8]:
         return self._image.copy()
-
-
-class _Grid(Probe):
-    """The actions are up, right, down and left. The planes show walls, goal and walker."""
-
-    _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
-    _planes: NDArray[np.bool_]
-    """Without the walker."""
-    _position: Cell
-
-    def observation_spec(self) -> specs.Array:
-        return specs.BoundedArray(self._planes.shape, bool, False, True, "observation")
-
-    def action_spec(self) -> specs.Array:
-        return specs.DiscreteArray(4, name="action")
-
-    def render(self) -> NDArray[np.uint8]:
-        return draw_planes(self._observe())
-
-    def _moved(self, cell: Cell, action: int) -> Cell:
-        down, right = self._MOVES[action]
-        row, column = cell[0] + down, cell[1] + right
-        return cell if self._planes[row, column, 0] else (row, column)
-
-    def _act(self, action: int) -> tuple[float, bool]:
-        self._position = self._moved(self._position, action)
-        arrived = bool(self._planes[(*self._position, 1)])
-        return arrived, arrived
-
-    def _observe(self) -> NDArray[np.bool_]:
-        planes = self._planes.copy()
-        planes[(*self._position, 2)] = True
-        return planes
-
-
-@dataclasses.dataclass(kw_only=True, eq=False)
-class Maze(_Grid):
-    """A walk from the top left to the bottom right of `rooms` by `rooms` rooms.
-
-    `layout` picks the walls. Reaching the goal pays 1. An episode is truncated after
-    10 * rooms ** 2 steps, and each step costs 1 over that number.
-    """
-
-    rooms: Annotated[int, Range(2, 50)] = 3
-    layout: Natural = 0
-
-    def __post_init__(self) -> None:
-        side = 2 * self.rooms + 1
-        self._goal, self._step_limit = (side - 2, side - 2), 10 * self.rooms**2
-        self._planes = np.zeros((side, side, 3), bool)
-        self._planes[..., 0] = True
-        self._planes[(*self._goal, 1)] = True
-        self._distance = self._dig(np.random.RandomState(self.layout % 2**32))
-
-    @property
-    def optimal_return(self) -> float:
-        return 1 - self._distance / self._step_limit
-
-    def _dig(self, random: np.random.RandomState) -> int:
-        """Digs depth first, which leaves one way to the goal, and returns that way's length."""
-        walls, trail, distance = self._planes[..., 0], [(1, 1)], 0
-        walls[1, 1] = False
-        while trail:
-            row, column = trail[-1]
-            if (row, column) == self._goal:
-                distance = 2 * (len(trail) - 1)
-            around = [(row + 2 * down, column + 2 * right) for down, right in self._MOVES]
-            closed = [r for r in around if min(r) > 0 and max(r) < len(walls) and walls[r]]
-            if closed:
-                room = closed[random.randint(len(closed))]
-                walls[room] = walls[(row + room[0]) // 2, (column + room[1]) // 2] = False
-                trail.append(room)
-            else:
-                trail.pop()
-        return distance
-
-    def _start(self) -> None:
-        self._position = (1, 1)
-
-    def _act(self, action: int) -> tuple[float, bool]:
-        reward, arrived = super()._act(action)
-        return reward - 1 / self._step_limit, arrived
-
-
-@dataclasses.dataclass(kw_only=True, eq=False)
-class Navigation(_Grid):
-    """Each episode has new walls, a new goal and a new start, on `size` by `size` cells.
-
-    Reaching the goal pays 1. An episode is truncated after `slack` times the shortest way's steps.
-    """
-
-    size: Annotated[int, Range(2, 50)] = 5
-    walls: Annotated[float, Range(0, 0.5)] = 0.25
-    slack: Size = 2
-
-    def __post_init__(self) -> None:
-        self._planes = np.zeros((self.size + 2, self.size + 2, 3), bool)
-
-    def _start(self) -> None:
-        distances: dict[Cell, int] = {}
-        while len(distances) < 2:
-            self._planes[...] = True, False, False
-            self._planes[1:-1, 1:-1, 0] = self._random.random((self.size, self.size)) < self.walls
-            row, column = (1 + self._random.integers(self.size, size=2)).tolist()
-            self._planes[row, column] = False, True, False
-            distances = self._distances((row, column))
-        self._position = list(distances)[self._random.integers(1, len(distances))]
-        self._step_limit = self.slack * distances[self._position]
-
-    def _distances(self, goal: Cell) -> dict[Cell, int]:
-        distances, cells = {goal: 0}, [goal]
-        for cell in cells:
-            for action in range(len(self._MOVES)):
-                if (reached := self._moved(cell, action)) not in distances:
-                    distances[reached] = distances[cell] + 1
-                    cells.append(reached)
-        return distances
-
-
-PROBES: dict[str, type[Probe]] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        Value,
-        Discounting,
-        Memory,
-        Exploration,
-        Continuous,
-        Dials,
-        Mixed,
-        Pixels,
-        Maze,
-        Navigation,
-    )
-}
-
-
-def load(task: str, seed: int, options: Mapping[str, Any]) -> dm_env.Environment:
-    if task not in PROBES:
-        raise unknown("probe", task, PROBES)
-    probe = make_config(PROBES[task], options)
-    probe.seed(seed)
-    return probe
-
-
-def _vector_spec(size: int) -> specs.Array:
-    return specs.BoundedArray((size,), np.float32, 0, 1, "observation")
-
-
-def _one_hot(index: int, size: int) -> Vector:
-    vector = np.zeros(size, np.float32)
-    vector[index] = 1
-    return vector

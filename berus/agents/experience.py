@@ -90,6 +90,8 @@ class Replayed:
     slowdown_steps: Positive | None = None
     """With it, updates per step fall as `1 / sqrt(1 + steps / this)`. Actors in other processes
     are held to the starting ratio."""
+    recent: bool = False
+    """Without priorities, an item's chance grows with the number of updates before it was made."""
     tables: Sequence[Table] = ()
     """In place of `config.table(signature)`. The batches come from the first. If that has
     `samples_per_insert` or `max_times_sampled`, there is an update whenever it has a batch."""

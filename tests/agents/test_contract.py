@@ -182,7 +182,8 @@ def test_a_saved_policy_acts_the_same(case, run, tmp_path):
     assert play(load_policy(tmp_path / "policy.npz", seed=3), case.walk()) == expected
 
 
-@pytest.mark.parametrize("kind", ["onnx", pytest.param("saved_model", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["onnx", "saved_model"])
 def test_an_export_acts_the_same_or_is_refused_with_the_reason(case, run, tmp_path, kind):
     run.agent.save_policy(file := tmp_path / "policy.npz")
     if reason := NOT_EXPORTED.get(case.name):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import dm_env
 import numpy as np
 import pytest
+import sonnet as snt
 import tensorflow as tf
 import tree
 
@@ -13,6 +14,7 @@ from berus.agents import Generalist, GeneralistConfig, make_agent
 from berus.agents.exploration import SeededNoise
 from berus.agents.generalist.actions import ActionCodec, Draw
 from berus.agents.generalist.actor_critic import ActorCritic, Extras
+from berus.agents.generalist.optimizer import EigenAdam
 from berus.agents.generalist.player import Player, Transitions
 from berus.agents.generalist.q_learner import QLearner
 from berus.environments.game import Game
@@ -290,3 +292,24 @@ class Recall(Game):
 def test_it_needs_its_memory_to_repeat_a_number(final_return):
     assert final_return("generalist", Recall, 6_000, QUICK) > 0.7
     assert final_return("generalist", Recall, 6_000, QUICK | {"memory_size": 0}) < 0.2
+
+
+def test_eigen_adam_is_adam_until_it_rotates_and_then_fits_correlated_inputs():
+    rng = np.random.default_rng(0)
+    x = tf.constant(rng.normal(size=(64, 8)) * 0.03 + rng.normal(size=(64, 1)), tf.float32)
+    y = x @ rng.normal(size=(8, 1)).astype(np.float32)
+
+    def fit(make, rotates_at=None):
+        weights = tf.Variable(tf.zeros([8, 1]))
+        optimizer = make(weights)
+        for step in range(150):
+            if step == rotates_at:
+                optimizer.observe([(weights, x)])
+                optimizer.rotate()
+            errors = x @ weights - y
+            optimizer.apply([tf.transpose(x) @ errors], [weights])
+        return float(tf.reduce_mean(errors**2))
+
+    adam = fit(lambda _: snt.optimizers.Adam(0.05))
+    assert fit(lambda w: EigenAdam(0.05, [w], [w])) == pytest.approx(adam, rel=1e-2)
+    assert fit(lambda w: EigenAdam(0.05, [w], [w]), rotates_at=0) < adam / 100

@@ -47,8 +47,8 @@ def test_every_built_in_agent_acts_on_numpy(name, tmp_path):
     with make_agent(name, spec, config) as agent:
         agent.save_policy(tmp_path / "policy.npz")
         for actor in agent, agent.evaluation_actor(), load_policy(tmp_path / "policy.npz"):
-            assert actor.policy._inferences
-            assert reasons(actor.policy) == []
+            assert actor._policy._inferences
+            assert reasons(actor._policy) == []
 
 
 @pytest.mark.parametrize("name", ["sac", "a2c", "generalist"])
@@ -133,7 +133,7 @@ def test_a_policy_file_without_bounds_is_checked_and_acts_the_same(corridor, pla
     for trace in "act", "start":
         del saved[trace]["bounds"]
     loaded = actor_from(saved, 3)
-    assert loaded.policy.on_numpy
+    assert loaded._policy.on_numpy
     assert play(loaded, corridor(), 20) == play(agent.evaluation_actor(3), corridor(), 20)
     monkeypatch.setitem(numpy_ops._PLAIN, "Relu", np.minimum)
     assert not actor_from(saved, 3)._policy.on_numpy

@@ -123,5 +123,5 @@ def test_a_copy_of_a_package_saves_and_loads_its_own_policy(
     agent = make_agent(definition, berus.make_environment_spec(corridor()))
     agent.save_policy(tmp_path / "policy.npz")
     loaded = load_policy(tmp_path / "policy.npz")
-    assert type(loaded.policy).__module__ == f"my_{name}.policy"
+    assert type(loaded._policy).__module__ == f"my_{name}.policy"
     assert play(loaded, corridor(), 10) == play(agent.evaluation_actor(), corridor(), 10)

@@ -189,6 +189,7 @@ def networks_of(run):
     return tree.flatten(Checkpoint.read(run / "checkpoint").agent["networks"])
 
 
+@pytest.mark.long
 def test_a_run_counts_updates_resumes_exactly_and_is_reported(file, tmp_path, capsys):
     words = ["train", "bc", f"{__file__}:Gate", "--quiet", "--out"]
     assert main([*words, str(tmp_path / "whole"), "--steps=200", f"--dataset={file}"]) == 0
@@ -207,6 +208,7 @@ def test_a_run_counts_updates_resumes_exactly_and_is_reported(file, tmp_path, ca
     assert f"the episodes in {file} have changed" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_specs_will_do_for_an_environment_and_the_weights_go_on_online(tmp_path):
     spec = berus.make_environment_spec(Gate(0))
     result = berus.train("iql", spec, dataset=lessons(), steps=300, out=tmp_path / "offline")
@@ -219,6 +221,7 @@ def test_specs_will_do_for_an_environment_and_the_weights_go_on_online(tmp_path)
     assert json.loads((tmp_path / "online" / "run.json").read_text())["dataset"] is None
 
 
+@pytest.mark.long
 def test_a_recording_brings_its_normaliser_along(tmp_path):
     def normalized(seed):
         return NormalizeObservationWrapper(Gate(seed))
@@ -305,6 +308,26 @@ def test_a_queue_is_sampled_at_random_and_a_state_does_not_bring_its_data_along(
         assert (agent.learn(1)["shown"], agent.steps) == (1, 2)
 
 
+@pytest.mark.long
 def test_bsuite_refuses_an_agent_that_needs_a_dataset(tmp_path):
     with pytest.raises(berus.UsageError, match="bc learns only from recorded episodes"):
         berus.bsuite("bc", "bandit/0", out=tmp_path, progress=False)
+
+
+class RecentSpy(Spy):
+    def experience(self):
+        return dataclasses.replace(super().experience(), recent=True)
+
+
+def test_recent_items_are_favoured_online_and_not_offline():
+    spec, config = berus.make_environment_spec(Gate(0)), {"min_replay_size": 1, "fused_updates": 2}
+    with make_agent(RecentSpy, spec, config) as agent:
+        score(agent, Gate(0))
+        info, items = agent._replay.sample(500)
+        assert agent._buffer.sample().weights is None
+    # The stored weight counts the updates before the item was made.
+    np.testing.assert_array_equal(info.priority, 1 + items.extras["weight"])
+    np.testing.assert_allclose(info.probability, info.priority / 800)
+    with make_agent(RecentSpy, spec, config, dataset=lessons(count=2)) as agent:
+        agent.learn(2)
+        assert set(agent._replay.sample(50).info.probability) == {0.25}

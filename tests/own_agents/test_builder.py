@@ -126,7 +126,7 @@ def test_a_loaded_builder_gets_the_spec_and_the_options_of_training(tmp_path):
     agent = make_agent(Choosing, spec, {"epsilon": 0.25, "choose": min})
     agent.save_policy(path)
     policy = load_policy(path)
-    assert repr(policy.policy._model.definition.given) == repr(agent.definition.given)
+    assert repr(policy._policy._model.definition.given) == repr(agent.definition.given)
     assert policy(7) == 0
 
     make_agent(Choosing, spec, {"choose": lambda x: 4}).save_policy(path)
@@ -467,7 +467,7 @@ def test_a_remote_actor_gets_the_weights_and_the_learner_keeps_to_the_ratio():
     with workers(Linear, {"updates_per_step": 2}) as (learner, actor, server):
         for _ in range(20):
             play(actor, 1).flush()
-            while learner.learn():
+            while learner.try_to_learn():
                 time.sleep(0)
         counts = server.limiter()
         assert (counts.inserts, counts.samples) == (100, 1224)  # 90 * 8, and a slack of 64 * 8.

@@ -39,7 +39,7 @@ def test_ppo_learns_mixed_actions(train, mean_return, tmp_path):
     train("ppo", mixed, steps=4000, config=ROLLOUTS)
     policy = load_policy(tmp_path / "run")
     assert mean_return(policy, environments.load(mixed)) > 2.8
-    assert policy.policy.on_numpy
+    assert policy._policy.on_numpy
 
 
 @pytest.mark.long
@@ -55,11 +55,11 @@ def test_every_policy_gradient_agent_takes_mixed_actions(name, mean_return):
     assert np.isfinite(list(agent.metrics.values())).all()
 
 
-def test_the_generalist_and_all_agents_of_the_policy_gradient_page_take_nests():
+def test_the_generalist_and_the_policy_gradient_and_offline_agents_take_nests():
     names = {name for name, entry in BUILT_IN.items() if "nested" in entry.action_kinds}
     assert names == {
         *("a2c", "actor_critic_rnn", "a3c", "impala", "ppo"),
-        *("icm", "rnd", "unreal", "randal", "imagination", "generalist"),
+        *("icm", "rnd", "unreal", "randal", "imagination", "generalist", "bc", "iql"),
     }
 
 

@@ -279,4 +279,4 @@ def test_gymnasiums_frame_stack_is_learned_on_numpy(agent, train, tmp_path):
 
     config = {"learn_at_episode_end": False} if agent == "ppo" else {}
     assert train(agent, factory, steps=4000, config=config)["best"]["mean_return"] == 1
-    assert load_policy(tmp_path / "run").policy.on_numpy
+    assert load_policy(tmp_path / "run")._policy.on_numpy

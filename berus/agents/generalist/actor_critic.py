@@ -16,7 +16,7 @@ import tree
 
 from berus import losses, networks
 from berus.adders import EndBehavior, RowKind
-from berus.agents.definition import Decision, Loss, Noise, Objective, Situation, Tensor
+from berus.agents.definition import Decision, Loss, Noise, Objective, Situation, Tensor, Update
 from berus.agents.experience import Replayed, masked_sequences
 from berus.agents.exploration import SeededNoise, legal_actions
 from berus.specs import Array, EnvironmentSpec
@@ -28,6 +28,7 @@ from .config import GeneralistConfig
 from .inputs import Inputs
 from .memory import Reservoir
 from .novelty import LARGEST_BONUS, EpisodicNovelty, LifelongNovelty
+from .optimizer import EigenAdam
 from .player import Player, Transitions
 from .policy_networks import Encoder, PolicyNetwork
 
@@ -37,6 +38,7 @@ _CORRELATIONS = (0.0, 0.7, 0.95)
 """From one step to the next, of three noises whose sum is about pink (Eberhard et al. 2023)."""
 _EXPLORER_SIZES = (64, 64)
 _EXPLORER_ENTROPIES = (0.0, 0.5)
+_ROTATION_PERIOD = 400
 _NOVELTY_TARGETS, _NOVELTY_GAIN = 32, 3.0
 
 
@@ -97,9 +99,24 @@ class ActorCritic(BaseLearner):
         self.episodic = EpisodicNovelty(summary)
 
         inputs = self.reader(networks.zero_batch(spec.observations))  # The calls make variables.
-        self.features(self.network, inputs, *(tf.zeros([1, size]) for size in widths.values()))
+        features = self.features(self.network, inputs, *(tf.zeros([1, n]) for n in widths.values()))
         self.lifelong(inputs.summary)
         self.average = networks.clone(self.network)
+
+        players = self.exploiter, self.explorer
+        critics = [encoder, self.lifelong, *(player.critic for player in players)]
+        policies = [(player.policy, player.log_temperatures) for player in players]
+        self._objectives = []
+        for name, loss, trained, layers in zip(
+            ("critics", "policies"),
+            (self.critic_loss, self.policy_loss),
+            map(networks.trainable_variables, (critics, policies)),
+            self.exploiter.layers(features, tf.zeros([1, codec.size])),
+            strict=True,
+        ):
+            matrices = [matrix for matrix, _ in layers if config.eigenbasis]
+            optimizer = EigenAdam(self.learning_rate, trained, matrices)
+            self._objectives.append(Objective(name, loss, trained, optimizer))
 
     def features(self, network: Acting, inputs: Inputs, memory: Tensor, change: Tensor) -> Tensor:
         """What the policies and the critics read, [B, F].
@@ -172,18 +189,12 @@ class ActorCritic(BaseLearner):
         extras = Extras._make(Array(shape, np.float32) for shape in shapes)
         length = self.config.n_step + 1
         sequences = masked_sequences(self.spec, length, 1, extras, EndBehavior.CONTINUE)
-        return Replayed(*sequences, self.config, slowdown_steps=self.config.slowdown_steps)
+        config = self.config
+        return Replayed(*sequences, config, slowdown_steps=config.slowdown_steps, recent=True)
 
     def objectives(self) -> Sequence[Objective]:
-        """The critics step first and then the policies, each with an Adam of its own."""
-        players = self.exploiter, self.explorer
-        critics = [self.network.encoder, self.lifelong, *(player.critic for player in players)]
-        policies = [(player.policy, player.log_temperatures) for player in players]
-        rate, trained = self.learning_rate, networks.trainable_variables
-        return [
-            Objective("critics", self.critic_loss, trained(critics), snt.optimizers.Adam(rate)),
-            Objective("policies", self.policy_loss, trained(policies), snt.optimizers.Adam(rate)),
-        ]
+        """The critics step first and then the policies, each with an optimiser of its own."""
+        return self._objectives
 
     def critic_loss(self, batch: MaskedStep, seed: Tensor) -> Loss:
         """The Huber losses of the normalised TD errors, and the error of novelty's predictor.
@@ -282,10 +293,23 @@ class ActorCritic(BaseLearner):
         return steps, last, inputs_t
 
     def refresh(self, batch: MaskedStep, seed: Tensor) -> None:
-        """Also takes both players' weights back to unit length."""
+        """Also takes the weights back to unit length, and shows the optimisers their inputs."""
+        steps = self.transitions(batch)[0]
+        layers = self.exploiter.layers(steps.features, steps.action)
+        for objective, own in zip(self._objectives, layers, strict=True):
+            objective.optimizer.observe(own)
         self.exploiter.project()
         self.explorer.project()
         super().refresh(batch, seed)
+
+    def updates(self) -> Sequence[Update]:
+        """Also calls `rotate` now and then."""
+        return [*super().updates(), Update(self.rotate, period=_ROTATION_PERIOD)]
+
+    def rotate(self, batch: MaskedStep, seed: Tensor) -> None:
+        """Renews the bases in which the optimisers work."""
+        for objective in self._objectives:
+            objective.optimizer.rotate()
 
 
 def _half(count: int) -> int:

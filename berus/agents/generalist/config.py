@@ -11,7 +11,7 @@ __all__ = ["GeneralistConfig"]
 
 _DEFAULTS: dict[str, tuple[Any, Any]] = {
     "discount": (0.995, 0.99),
-    "n_step": (16, 4),
+    "n_step": (16, 3),
     "batch_size": (8, 128),
     "replay_capacity": (8_192, 200_000),
     "min_replay_size": (4, 500),
@@ -20,7 +20,7 @@ _DEFAULTS: dict[str, tuple[Any, Any]] = {
     "priority_exponent": (0.6, 0.0),
     "learning_rate": (2e-3, 1e-3),
     "annealing_updates": (1_000, 7_000),
-    "hidden_sizes": ((128, 64), (192, 192, 192)),
+    "hidden_sizes": ((128, 64), (128, 128, 128)),
     "decorrelate": (True, False),
     "detail": (True, False),
 }
@@ -35,7 +35,7 @@ class GeneralistConfig(ReplayConfig):
     discount: Fraction | None = None  # type: ignore[assignment]
     """Gamma: how much a reward one step later is worth; by default 0.995 or 0.99."""
     n_step: Count | None = None  # type: ignore[assignment]
-    """The most rewards that are summed before bootstrapping; by default 16 or 4."""
+    """The most rewards that are summed before bootstrapping; by default 16 or 3."""
     batch_size: Count | None = None  # type: ignore[assignment]
     """Items in each update; by default 8 sequences of `n_step` steps, or 128 single steps."""
     replay_capacity: Count | None = None  # type: ignore[assignment]
@@ -56,7 +56,7 @@ class GeneralistConfig(ReplayConfig):
     averaged_updates: Count = 200
     """Evaluation uses an average of the weights over about this many updates, and at least 16."""
     hidden_sizes: Widths | None = None
-    """Widths of the hidden layers that learn values; by default 128,64 or 192,192,192."""
+    """Widths of the hidden layers that learn values; by default 128,64 or 128,128,128."""
     pooling: bool = True
     """A small image's convolutions are pooled over all places."""
     decorrelate: bool | None = None
@@ -99,6 +99,8 @@ class GeneralistConfig(ReplayConfig):
     """Actor-critic: the entropy of the discrete entries, as a share of the most there can be."""
     long_memory_episodes: Natural = 150
     """Actor-critic: episodes before it also reads past rewards, and the sums over all steps."""
+    eigenbasis: bool = True
+    """Actor-critic: the exploiter's Adam works along the principal axes of each layer's inputs."""
     pink_noise: bool = True
     """Actor-critic: the noise on continuous actions is correlated in time."""
 

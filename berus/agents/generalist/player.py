@@ -10,7 +10,7 @@ import tensorflow as tf
 from berus.agents.definition import Noise, Tensor
 
 from .actions import ActionCodec, Draw
-from .policy_networks import Critic, PolicyNetwork
+from .policy_networks import Critic, Layers, PolicyNetwork
 
 __all__ = ["Player", "Transitions"]
 
@@ -83,6 +83,10 @@ class Player(snt.Module):
         target = tf.stack([tf.fill(most.shape, each * codec.free), share * most], axis=1)
         tuning = self.log_temperatures * tf.stop_gradient(entropy - target)
         return tf.reduce_sum(tuning - temperatures * entropy, axis=1) - q, entropy
+
+    def layers(self, features: Tensor, action: Tensor) -> tuple[Layers, Layers]:
+        """The critic's and the policy's."""
+        return self.critic.layers(features, action), self.policy.layers(features)
 
     def project(self) -> None:
         """Takes the weights back to unit length, and the temperatures into their range."""

@@ -12,7 +12,7 @@ from berus.networks import ObservationEncoder, PopArtHead, normalized_relu
 from .inputs import InputReader, Inputs
 from .layers import GatedLinear
 
-__all__ = ["Critic", "Encoder", "PolicyNetwork", "Torso"]
+__all__ = ["Critic", "Encoder", "Layers", "PolicyNetwork", "Torso"]
 
 _SIDE_SIZE, _IMAGE_SIZE = 32, 64
 _GAINS = {"memory": 0.04, "change": 0.2, "detail": 0.04, "thumbnails": 0.2}
@@ -23,6 +23,9 @@ _HEAD_WIDTH = 64
 """Features are scaled to move a last layer about as much as this many would."""
 _CODE_LENGTH = 3.0
 _STATISTICS_DECAY = 0.999
+
+Layers = list[tuple[tf.Variable, Tensor]]
+"""Each matrix of weights, with the batch of inputs that it multiplies."""
 
 
 class Encoder(snt.Module):
@@ -83,9 +86,15 @@ class Torso(snt.Module):
             self._biases.append(tf.Variable(tf.random.normal([1, shape[1]], 0, deviation)))
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self.unfold(x)[0]
+
+    def unfold(self, x: Tensor) -> tuple[Tensor, Layers]:
+        """Its output, and its layers."""
+        layers = []
         for weights, biases in zip(self._weights, self._biases, strict=True):
+            layers.append((weights, x))
             x = normalized_relu(x @ weights + biases)
-        return x * (_HEAD_WIDTH / x.shape[1]) ** 0.5
+        return x * (_HEAD_WIDTH / x.shape[1]) ** 0.5, layers
 
     def project(self) -> None:
         """Takes the weights into each unit back to a length of 1."""
@@ -104,6 +113,10 @@ class PolicyNetwork(snt.Module):
 
     def __call__(self, features: Tensor) -> Tensor:
         return self.torso(features) @ self._weights + self._biases
+
+    def layers(self, features: Tensor) -> Layers:
+        hidden, layers = self.torso.unfold(features)
+        return [*layers, (self._weights, hidden)]
 
 
 class Critic(snt.Module):
@@ -129,3 +142,8 @@ class Critic(snt.Module):
             return joint
         codes = action[:, -self._choices :] @ (_CODE_LENGTH * self._codes)
         return tf.concat([joint, self.torsos[1](features) * codes], axis=1)
+
+    def layers(self, features: Tensor, action: Tensor) -> Layers:
+        """Those of the torso that reads both, and the head."""
+        _, layers = self.torsos[0].unfold(tf.concat([features, action], axis=1))
+        return [*layers, (self.head.weights, self(features, action))]

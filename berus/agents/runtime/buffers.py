@@ -4,6 +4,7 @@ There is one for each kind of experience: `Replayed`, `Queued` and `Rollouts`.
 """
 
 import abc
+import dataclasses
 import fractions
 import inspect
 import math
@@ -131,7 +132,8 @@ class ReplayBuffer(Buffer):
     ) -> None:
         self._config, self._sparse = plan.config, sparse
         table, *others = tables_of(plan)
-        self.is_prioritized = table.sampler == "prioritized"
+        self._is_by_age = _is_by_age(plan)
+        self.is_prioritized = table.sampler == "prioritized" and not self._is_by_age
         _check_batches_fit(table, plan.config.batch_size)
         self._follows_table = sets_the_pace(table)
         self.signature = table.signature
@@ -145,10 +147,10 @@ class ReplayBuffer(Buffer):
         self.highest_priority = 1.0
         self.replay = make_replay([table, *others])
         priority_fns: dict[str, Any] | None = None
-        if plan.tables or self.is_prioritized:
+        if plan.tables or table.sampler == "prioritized":
             priority_fns = dict.fromkeys(x.name for x in (table, *others))
             priority_fns[table.name] = (
-                self._priority_function(plan) if self.is_prioritized else None
+                self._priority_function(plan) if table.sampler == "prioritized" else None
             )
         self._adders = [_make_adder(plan.adder, self.replay, priority_fns) for _ in range(count)]
 
@@ -190,7 +192,9 @@ class ReplayBuffer(Buffer):
         sample = self.replay.sample_sparse if self._sparse else self.replay.sample
         info, data = sample(math.prod(shape), self.table)
         weights = None
-        if self.is_prioritized:
+        if self._is_by_age:
+            self.highest_priority += count
+        elif self.is_prioritized:
             probabilities = info.probability.reshape(shape)
             weights = importance_weights(probabilities, config.importance_exponent)
         return Batches([_in_batches(leaf, shape) for leaf in tree.flatten(data)], weights, info)
@@ -210,7 +214,7 @@ class ReplayBuffer(Buffer):
         return max(1, min(most, int(_FUSED_BYTES // call_bytes)))
 
     def _priority_function(self, plan: Replayed) -> Callable[[Any], float]:
-        if plan.priorities is None:
+        if plan.priorities is None or self._is_by_age:
             return lambda _: self.highest_priority
         from berus.agents.runtime.jit import for_one_item
 
@@ -335,7 +339,15 @@ def _check_batches_fit(table: Table, batch_size: int) -> None:
 
 def tables_of(plan: Replayed) -> list[Table]:
     """The learner's table, and then any others."""
-    return list(plan.tables) or [plan.config.table(plan.signature)]
+    tables = list(plan.tables) or [plan.config.table(plan.signature)]
+    if _is_by_age(plan):
+        tables[0] = dataclasses.replace(tables[0], sampler="prioritized", priority_exponent=1.0)
+    return tables
+
+
+def _is_by_age(plan: Replayed) -> bool:
+    """Then a new item gets the highest priority so far, which rises by 1 with each update."""
+    return plan.recent and not plan.config.priority_exponent
 
 
 def sets_the_pace(table: Table) -> bool:

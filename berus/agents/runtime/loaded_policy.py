@@ -122,7 +122,7 @@ class LoadedPolicy(PolicyActor):
         normalizers: SavedNormalizers,
     ) -> None:
         """`paths` are those of the observation in training, as far as they are known."""
-        super().__init__(actor.policy, actor.steps, actor.adapter)
+        super().__init__(actor._policy, actor.steps, actor.adapter)
         self._paths, self._normalizers = paths, normalizers
         self._takes_mask = any(LEGAL_ACTIONS in path for path in paths)
         self.splits_mask = has_separate_mask or (bool(paths) and not self._takes_mask)

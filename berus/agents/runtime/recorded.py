@@ -53,7 +53,8 @@ class _RecordedAgent(DefinedAgent):
 
     def _whole_plan(self) -> Replayed:
         """The agent's own, with tables that hold all the data, and put no limit on sampling."""
-        plan, size = self._plan(), _ITEMS_PER_ROW * sum(self._dataset.lengths) + 1
+        plan = dataclasses.replace(self._plan(), recent=False)
+        size = _ITEMS_PER_ROW * sum(self._dataset.lengths) + 1
         free = {"max_times_sampled": 0, "samples_per_insert": None, "error_buffer": None}
         limits: dict[str, Any] = {"max_size": size, "min_size": 1, "block_when_full": False, **free}
         tables = [dataclasses.replace(table, **limits) for table in tables_of(plan)]

@@ -46,7 +46,7 @@ class PolicyActor(Actor):
     """Acts without learning. Calling it is the same as `select_action`."""
 
     def __init__(self, policy: Policy, steps: int, adapter: Adapter | None = None) -> None:
-        self.policy, self.adapter = policy, adapter or Adapter(paths=())
+        self._policy, self.adapter = policy, adapter or Adapter(paths=())
         self.steps = steps
         """The environment steps that it was trained for."""
         self._taken = 0
@@ -57,24 +57,24 @@ class PolicyActor(Actor):
         if not is_finite(observation) and (fault := first_fault("observation", observation)):
             raise not_finite(fault, f"before step {self._taken:,} of an episode")
         self.adapter.check(observation)
-        [action] = self.policy.act((self.adapter.observation(observation),), self.steps)
+        [action] = self._policy.act((self.adapter.observation(observation),), self.steps)
         return self.adapter.outer_action(action)
 
     __call__ = select_action
 
     def attach_environments(self, environments: Sequence[dm_env.Environment]) -> None:
         """Shows it the environment, for a policy that plans in copies. The loops call this."""
-        self.policy.attach(self.adapter.environments(environments))
+        self._policy.attach(self.adapter.environments(environments))
 
     def observe_first(self, timestep: dm_env.TimeStep) -> None:
         self._taken = 0
-        self.policy.reset(0)
+        self._policy.reset(0)
 
     def observe(self, action: NestedArray, next_timestep: dm_env.TimeStep) -> None:
         if type(next_timestep.reward) is np.ndarray:
             next_timestep = with_scalars(next_timestep)
         timestep = self.adapter.timestep(next_timestep)
-        self.policy.observe(0, self.adapter.inner_action(action), timestep)
+        self._policy.observe(0, self.adapter.inner_action(action), timestep)
 
     def update(self, wait: bool = False) -> None:
         pass

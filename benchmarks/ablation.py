@@ -48,6 +48,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], Task]] = {
     "damped gradients": ({"side_gradient": 1}, UMBRELLA),
     "priorities": ({"priority_exponent": 0}, SWINGUP),
     "averaged weights": ({"averaged_updates": 1}, DIALS),
+    "eigenbasis": ({"eigenbasis": False}, WALKER),
     "pink noise": ({"pink_noise": False}, WALKER),
     "memory in the actor-critic": ({"memory_size": 0}, PENDULUM),
     "explorer in the actor-critic": ({"explorer_share": 0}, GOAL),

@@ -2,8 +2,9 @@
 
     python benchmarks/control_plot.py docs/control.svg runs/generalist runs/sac
 
-Each folder holds one agent's runs, which were evaluated at the same steps. Time is that of
-training, with compiling and without evaluations. It is CPU time if each worker had its own core.
+Each folder holds one agent's runs, which were evaluated at the same steps and give its curve. Time
+is that of training, with compiling and without evaluations. It is CPU time if each worker had its
+own core. The bars are from the runs that come with berus, so use ship.py first.
 """
 
 import sys
@@ -27,14 +28,14 @@ def curve(run: Path) -> pd.DataFrame:
     return table.assign(minutes=np.interp(table["steps"], speed["steps"], seconds) / 60)
 
 
-def draw_means(axes: Axes, finals: list[pd.DataFrame]) -> None:
+def draw_means(axes: Axes, agents: list[str]) -> None:
     tasks = suites.load("control").tasks
     published = pd.DataFrame(vars(entry) for task in tasks for entry in task.published)
     means = published.groupby("agent")["mean_return"].mean()
     bars = [(mean, agent, style.FADED) for agent, mean in means.items()]
-    for index, frame in enumerate(finals):
-        label = f"berus {frame['agent'].iloc[0]}"
-        bars.append((frame["mean_return"].mean(), label, style.colour(index)))
+    for index, agent in enumerate(agents):
+        frame = berus.report(f"berus:{agent}/control", kind="training").to_frame()
+        bars.append((frame["mean_return"].mean(), f"berus {agent}", style.colour(index)))
     values, labels, colours = zip(*sorted(bars), strict=True)
     axes.bar_label(axes.barh(labels, values, color=colours), fmt="%.0f", padding=3)
     axes.set(title="After 100,000 steps (grey: published, on GPUs)", xlim=(0, 1000))
@@ -45,11 +46,11 @@ def draw_means(axes: Axes, finals: list[pd.DataFrame]) -> None:
 def draw(folders: list[Path]) -> Figure:
     figure = Figure(figsize=(9, 3), layout="constrained")
     left, right = figure.subplots(1, 2)
-    finals = [berus.report(folder).to_frame() for folder in folders]
-    draw_means(left, finals)
-    for index, (folder, frame) in enumerate(zip(folders, finals, strict=True)):
+    agents = [berus.report(folder).to_frame()["agent"].iloc[0] for folder in folders]
+    draw_means(left, agents)
+    for index, (folder, agent) in enumerate(zip(folders, agents, strict=True)):
         runs = pd.concat(curve(record.parent) for record in folder.rglob("run.json"))
-        mean, agent = runs.groupby("steps").mean(), frame["agent"].iloc[0]
+        mean = runs.groupby("steps").mean()
         right.plot(
             mean["minutes"], mean["mean_return"], "o-", color=style.colour(index), label=agent
         )

@@ -16,6 +16,10 @@ from berus.specs import BoundedArray
 
 WORLDS = gym_worlds.__file__
 ROLLOUTS = {"learn_at_episode_end": False}
+POLICY_GRADIENT = (
+    *("a2c", "actor_critic_rnn", "a3c", "impala", "ppo"),
+    *("icm", "rnd", "unreal", "randal", "imagination"),
+)
 MIXED = spaces.Dict(
     gear=spaces.Discrete(3, start=1),
     rest=spaces.Tuple(
@@ -43,7 +47,7 @@ def test_ppo_learns_mixed_actions(train, mean_return, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", [n for n, x in BUILT_IN.items() if "nested" in x.action_kinds])
+@pytest.mark.parametrize("name", POLICY_GRADIENT)
 def test_every_policy_gradient_agent_takes_mixed_actions(name, mean_return):
     environment = environments.load(mixed)
     config = {"warm_up_steps": 0} if name in ("rnd", "randal", "imagination") else {}
@@ -55,12 +59,24 @@ def test_every_policy_gradient_agent_takes_mixed_actions(name, mean_return):
     assert np.isfinite(list(agent.metrics.values())).all()
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["bc", "iql"])
+def test_offline_agents_learn_mixed_actions(name, mean_return):
+    def episode(cue):
+        rest = [[13.0 + 4 * cue]], [[cue, 1]], [[0.0]]
+        actions = {"gear": [1 + cue], "rest": rest}  # A spec counts from 0.
+        return {"observations": [cue, cue], "actions": actions, "rewards": [3], "terminations": [1]}
+
+    environment = environments.load(mixed)
+    data = berus.datasets.Dataset.from_arrays(map(episode, [0, 1] * 10))
+    with make_agent(name, berus.make_environment_spec(environment), dataset=data) as agent:
+        agent.learn(640)
+        assert mean_return(agent.evaluation_actor(), environment) > 2.8
+
+
 def test_the_generalist_and_the_policy_gradient_and_offline_agents_take_nests():
     names = {name for name, entry in BUILT_IN.items() if "nested" in entry.action_kinds}
-    assert names == {
-        *("a2c", "actor_critic_rnn", "a3c", "impala", "ppo"),
-        *("icm", "rnd", "unreal", "randal", "imagination", "generalist", "bc", "iql"),
-    }
+    assert names == {*POLICY_GRADIENT, "generalist", "bc", "iql"}
 
 
 @pytest.mark.parametrize(

@@ -36,3 +36,7 @@ if backend == "embedded":
         with Path(run, "logs/evaluation/logs.csv").open() as file:
             last = list(csv.DictReader(file))[-1]
         assert (last["steps"], float(last["mean_return"])) == ("4000", 1), last
+    # NumPy 2 has other scalar types, and the tests run with NumPy 1.
+    job = [berus, "train", "generalist", "probe:mixed", "--out", "runs/generalist", "--quiet"]
+    subprocess.run([*job, "--steps", "1500"], check=True)
+    assert Path("runs/generalist/logs/learner/logs.csv").exists()

@@ -52,7 +52,7 @@ class ActionCodec:
         # An entry with one bound, or with two equal ones, has only a part of [-1, 1].
         low, high = (self._reach(end) for end in (-1.0, 1.0))
         self._middle, self._radius = (high + low) / 2, (high - low) / 2
-        self.free = np.count_nonzero(self._radius)
+        self.free = int(np.count_nonzero(self._radius))
         self._valid = np.arange(counts.max(initial=0)) < counts[:, None]  # [entries, most choices]
         self._places = np.cumsum(self._valid).reshape(self._valid.shape) - 1
 

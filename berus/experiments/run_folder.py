@@ -216,7 +216,12 @@ class RunFolder:
             if not self.lock.others():
                 _delete(self.path, map(drafts_of, [RECORD_NAME, *_patterns(old.kind, True)]))
             edits = list(plan.edits(old).values())
-            if changes := edits + changed_settings(old.versions, plan.record.versions):
+            # A framework has a version on record only if something in that process had imported it.
+            both = old.versions.keys() & plan.record.versions.keys()
+            versions = (
+                {name: x.versions[name] for name in sorted(both)} for x in (old, plan.record)
+            )
+            if changes := edits + changed_settings(*versions):
                 advice = " To start again, choose another --out or add --force." if edits else ""
                 message = f"Since {self.path} was begun: {'; '.join(changes)}.{advice}"
                 warnings.warn(message, stacklevel=2)

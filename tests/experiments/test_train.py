@@ -163,6 +163,15 @@ def test_more_steps_continue_and_the_same_steps_do_nothing(tmp_path):
     assert learner["counters"][1] == 256  # Four calls of 64, for steps 100 to 400.
 
 
+def test_another_version_is_named_but_not_a_framework_that_one_process_never_imported(tmp_path):
+    train("random", CATCH, out=tmp_path, steps=9)
+    record = json.loads((file := tmp_path / "run.json").read_text())
+    record["versions"] |= {"numpy": "0.1", "unused": "1"}
+    file.write_text(json.dumps(record))
+    with pytest.warns(UserWarning, match=rf'begun: numpy: was "0.1", is now "{np.__version__}".$'):
+        train("random", CATCH, out=tmp_path, steps=18)
+
+
 def test_changed_settings_are_refused_unless_forced(tmp_path):
     train("random", CATCH, out=tmp_path, steps=18)
     with pytest.raises(berus.UsageError, match="seed: was 0, is now 1"):

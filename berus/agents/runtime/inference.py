@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from berus.agents.runtime.native_graph import NativeGraph
+from berus.agents.runtime.native.policy import NativeGraph
 from berus.agents.runtime.numpy_graph import NumpyGraph
 from berus.agents.runtime.numpy_ops import Op, Rejected
 from berus.agents.runtime.trace import Trace

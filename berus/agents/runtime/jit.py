@@ -1,5 +1,6 @@
-"""Functions that XLA compiles, called on NumPy arrays."""
+"""Functions that are compiled, by berus or else by XLA, and called on NumPy arrays."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ import tensorflow as tf
 import tree
 
 from berus.agents.policy import Tensor
+from berus.agents.runtime.native.function import NativeFunction
+from berus.agents.runtime.numpy_ops import Rejected
 from berus.agents.runtime.random_ops import Seeds, seeded_by
 from berus.agents.runtime.trace import without_autograph
 from berus.agents.runtime.xla import launcher
@@ -25,24 +28,42 @@ class Compiled:
 
     TensorFlow takes tens of microseconds over each tensor that goes in or out, so they travel
     in a few flat bundles.
+
+    Attributes:
+        native: berus's own compilation, if there is no GPU, and the function is small enough for
+            one core and has only ops that it knows.
     """
 
     def __init__(self, function: Callable[..., Sequence[Tensor]], seeds: Seeds) -> None:
         """`seeds` is for any stateful random ops in the function."""
         self._function, self._seeds = function, seeds
         self._concrete: Any = None
+        self._launch: Any = None
+        self.native: NativeFunction | None = None
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         if self._concrete is None:
             self._trace(arrays)
+        bundles = self._inputs.join(arrays, _join_arrays)
+        return self._outputs.split(self._run(bundles), np.ndarray.reshape)
+
+    def _run(self, bundles: list[Any]) -> list[Any]:
+        if self.native is not None:
+            with contextlib.suppress(Rejected):  # It has then changed no variable.
+                return self.native(bundles)
+        if self._launch is None:
+            self._launch = launcher(self._concrete)
             with without_native_logs():
-                return self(arrays)
-        inputs = [tf.constant(bundle) for bundle in self._inputs.join(arrays, _join_arrays)]
+                return self._in_xla(bundles)
+        return self._in_xla(bundles)
+
+    def _in_xla(self, bundles: list[Any]) -> list[Any]:
+        inputs = [tf.constant(bundle) for bundle in bundles]
         try:
             outputs = self._launch(inputs)
         except tf.errors.ResourceExhaustedError as error:
             raise MemoryError(f"An update does not fit in memory: {error.message}") from None
-        return self._outputs.split([bundle.numpy() for bundle in outputs], np.ndarray.reshape)
+        return [bundle.numpy() for bundle in outputs]
 
     def _trace(self, arrays: Sequence[Any]) -> None:
         def bundled(*inputs: Tensor) -> list[Tensor]:
@@ -55,7 +76,10 @@ class Compiled:
         compiled = tf.function(bundled, jit_compile=True, autograph=False)
         with seeded_by(self._seeds), without_autograph():
             self._concrete = compiled.get_concrete_function(*specs)
-        self._launch = launcher(self._concrete)
+        if len(tf.config.list_logical_devices()) == 1:
+            # Whatever goes wrong on tracers, XLA can still run the function, or say why not.
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                self.native = NativeFunction(self._concrete)
 
 
 class _Bundles:

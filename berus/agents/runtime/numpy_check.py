@@ -5,8 +5,6 @@ looks like a fault. So the program runs as it does in acting, and TensorFlow's k
 is given the values that the node's inputs had in that run. No error builds up from node to node.
 """
 
-import functools
-import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from berus.agents.runtime.check_inputs import Trial
-from berus.agents.runtime.graph_nodes import Node
+from berus.agents.runtime.graph_nodes import Node, in_tensorflow
 from berus.agents.runtime.numpy_graph import NumpyGraph, Program
 from berus.agents.runtime.numpy_ops import Op, Rejected, Unsupported
 
@@ -23,14 +21,12 @@ _SUMS = frozenset(
     {"AddN", "AvgPool", "BatchMatMulV2", "Conv2D", "Cumsum", "Einsum", "MatMul", "Mean", "Sum"}
 )
 """Their rounding errors go with the size of the terms, which can be far above that of the sum."""
-_TAKE_A_LIST = frozenset({"AddN", "ConcatV2", "Einsum", "IdentityN", "Pack"})
 _REFERENCES: dict[str, Callable[..., Any]] = {
     "Assert": lambda _, condition: tf.raw_ops.Assert(condition=condition, data=[condition]),
     "Const": lambda node: tf.make_ndarray(node.attributes["value"]),
     "Identity": lambda _, x: x,
     "ReadVariableOp": lambda _, x: x,
     "ResourceGather": lambda _, x, indices: tf.raw_ops.GatherV2(params=x, indices=indices, axis=0),
-    "Squeeze": lambda node, x: tf.raw_ops.Squeeze(input=x, axis=node.attributes["squeeze_dims"]),
 }
 """For the ops that need no kernel, and for those whose own takes other arguments than the node."""
 
@@ -104,7 +100,7 @@ class _Run:
 
 def _reference(node: Node, inputs: list[Any]) -> list[Any]:
     """The node's outputs in TensorFlow."""
-    run: Callable[..., Any] = _REFERENCES.get(node.op, _kernel)
+    run: Callable[..., Any] = _REFERENCES.get(node.op, in_tensorflow)
     try:
         outputs = run(node, *inputs)
     except tf.errors.OpError as error:
@@ -113,22 +109,6 @@ def _reference(node: Node, inputs: list[Any]) -> list[Any]:
         return []
     listed = outputs if isinstance(outputs, list) else [outputs]
     return [np.asarray(x) if isinstance(x, tf.Tensor) else x for x in listed]
-
-
-def _kernel(node: Node, *inputs: Any) -> Any:
-    names = _parameters(node.op)
-    options = {name: node.attributes[name] for name in names if name in node.attributes}
-    tensors: list[Any] = [tf.constant(np.asarray(x)) for x in inputs]
-    if node.op in _TAKE_A_LIST:
-        count = node.attributes.get("N", len(tensors))
-        tensors = [tensors[:count], *tensors[count:]]
-    return getattr(tf.raw_ops, node.op)(**dict(zip(names, tensors, strict=False)), **options)
-
-
-@functools.cache
-def _parameters(op: str) -> list[str]:
-    """The op's inputs, and then its attributes."""
-    return list(inspect.signature(getattr(tf.raw_ops, op)).parameters)
 
 
 def _tame(value: Any, rng: np.random.Generator) -> Any:

@@ -13,7 +13,7 @@ import tree
 from berus.agents.policy import Noise, Tensor
 from berus.agents.runtime.check_inputs import UNBOUNDED, Bounds, trials
 from berus.agents.runtime.graph_nodes import nodes_of
-from berus.agents.runtime.native_graph import NativeProgram
+from berus.agents.runtime.native.policy import NativeProgram
 from berus.agents.runtime.numpy_check import check
 from berus.agents.runtime.numpy_graph import Program
 from berus.agents.runtime.numpy_ops import Rejected, Unsupported

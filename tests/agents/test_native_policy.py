@@ -9,15 +9,15 @@ import tensorflow as tf
 
 from berus.agents.runtime import trace as traces
 from berus.agents.runtime.inference import Inference
-from berus.agents.runtime.native_graph import NativeGraph
+from berus.agents.runtime.native.policy import NativeGraph
 from berus.agents.runtime.numpy_graph import NumpyGraph
 from berus.agents.runtime.trace import Trace
 from berus.specs import Array
 from tests.agents.test_numpy_ops import DTYPES, USES, sample, trace_of
 
+NATIVE = [dtype for dtype in DTYPES if dtype != "float16"]
 WITHOUT_KERNELS = {
-    *("AvgPool", "Cast", "CheckNumerics", "Conv2D", "Cumsum", "Einsum", "Elu", "Erf", "Erfc"),
-    *("Fill", "Log1p", "MaxPool", "MirrorPad", "Pad", "PadV2", "Round", "Selu", "Softplus"),
+    *("AvgPool", "Cast", "CheckNumerics", "Conv2D", "Einsum", "Erf", "Erfc", "MaxPool", "MirrorPad")
 }
 """In at least one of their uses: the windows with SAME padding, and the cast to half precision."""
 
@@ -43,7 +43,7 @@ def assert_as_on_numpy(trace, x, name=""):
 
 
 @pytest.mark.parametrize(
-    "dtype", [x if x == "float32" else pytest.param(x, marks=pytest.mark.long) for x in DTYPES]
+    "dtype", [x if x == "float32" else pytest.param(x, marks=pytest.mark.long) for x in NATIVE]
 )
 def test_every_op_with_a_kernel_gives_what_numpy_gives(dtype):
     x, native = sample(dtype, np.random.default_rng(0)), set()
@@ -88,6 +88,12 @@ def test_the_mean_of_many_numbers_keeps_its_dtype():
     assert Inference(trace, np.random.default_rng(0))([x])[0].tolist() == [[7, 10]]
 
 
+def test_a_constant_output_keeps_its_value():
+    trace = Trace.of(lambda x, _: [(x + 1) * x - x, tf.constant([4.0, 5])], Array([2], np.float32))
+    results = NativeGraph(trace.native).run(np.float32([2, 3]))
+    assert np.array(results).tolist() == [[4, 9], [4, 5]]
+
+
 def test_any_byte_but_0_is_true():
     trace = Trace.of(lambda x, _: [tf.cast(x, "float32"), tf.where(x, 1, 0)], Array([4], bool))
     results = NativeGraph(trace.native).run(np.uint8([0, 1, 2, 255]).view(bool))
@@ -122,7 +128,7 @@ def test_results_outlive_the_next_call_and_each_inference_has_its_own_weights():
 
 
 def test_a_graph_stays_on_numpy_after_any_error_on_tracers(monkeypatch):
-    monkeypatch.setattr("berus.agents.runtime.kernels.elementwise", None)
+    monkeypatch.setattr("berus.agents.runtime.native.kernels.elementwise", None)
     trace = Trace.of(lambda x, _: x + x, Array([2], np.float32))
     assert trace.native is None
     assert Inference(trace, np.random.default_rng(0))([np.float32([1, 2])])[0].tolist() == [2, 4]

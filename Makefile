@@ -29,8 +29,9 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install $(PEERS)/.installed
-	$(PEERS)/bin/python benchmarks/replay_speed.py cpprb; replay=$$?; \
-	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(ARGS) && exit $$replay
+	$(PEERS)/bin/python benchmarks/replay_speed.py cpprb; missed=$$?; \
+	$(BIN)/python benchmarks/start_up.py --peers $(PEERS)/bin/python || missed=1; \
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(ARGS) && exit $$missed
 
 install: $(VENV)/.installed
 

@@ -6,8 +6,10 @@ For each number on stdin it learns until it has taken that many steps in all, an
 steps of that turn, its seconds, and the returns of the episodes that ended in it.
 """
 
+import functools
 import importlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -29,12 +31,16 @@ def by_episodes(play: Callable[[], tuple[int, float]]) -> Player:
     return advance
 
 
-def from_berus(name: str, task: str, seed: int, config: Any, replay: str = "embedded") -> Player:
+def in_berus(name: str, task: str, seed: int, config: Any, replay: str) -> tuple[Any, Any]:
     import berus
 
     environment = berus.environments.load(task, seed=seed)
     spec = berus.make_environment_spec(environment)
-    agent = berus.agents.make_agent(name, spec, config, seed=seed, replay=replay)
+    return environment, berus.agents.make_agent(name, spec, config, seed=seed, replay=replay)
+
+
+def from_berus(name: str, task: str, seed: int, config: Any, replay: str = "embedded") -> Player:
+    environment, agent = in_berus(name, task, seed, config, replay)
 
     def play() -> tuple[int, float]:
         timestep, length, total = environment.reset(), 0, 0.0
@@ -48,6 +54,16 @@ def from_berus(name: str, task: str, seed: int, config: Any, replay: str = "embe
         return length, total
 
     return by_episodes(play)
+
+
+def from_berus_updates(name: str, task: str, seed: int, config: Any) -> Player:
+    """Its steps are updates on the same batches, and its returns are losses."""
+    import berus
+
+    environment, agent = in_berus(name, task, seed, config, "embedded")
+    berus.EnvironmentLoop(environment, agent, logger=berus.loggers.NoOpLogger()).run(num_steps=500)
+    leaves = agent._buffer.sample().data
+    return by_episodes(lambda: (agent._buffer.fused, agent._learner.learn(leaves).metrics["loss"]))
 
 
 def from_berus_dense(name: str, task: str, seed: int, config: Any) -> Player:
@@ -134,10 +150,8 @@ def jax_agent(name: str, observations: Any, actions: Any, seed: int) -> Any:
     )
 
 
-def from_stable_baselines(name: str, task: str, seed: int, config: Any) -> Player:
-    import stable_baselines3
-
-    algorithm = getattr(stable_baselines3, name.upper())
+def from_stable_baselines(package: str, name: str, task: str, seed: int, config: Any) -> Player:
+    algorithm = getattr(importlib.import_module(package), name.upper())
     model = algorithm("MlpPolicy", task.removeprefix("gym:"), device="cpu", seed=seed, **config)
     returns = model.get_env().envs[0].get_episode_rewards()
 
@@ -149,18 +163,54 @@ def from_stable_baselines(name: str, task: str, seed: int, config: Any) -> Playe
     return advance
 
 
+def from_rltools(name: str, task: str, seed: int, config: Any) -> Player:
+    """It compiles itself for each config, and takes actions from -1 to 1."""
+    import gymnasium
+    import rltools
+
+    made = []
+
+    def environment() -> Any:
+        rescaled = gymnasium.wrappers.RescaleAction(
+            gymnasium.make(task.removeprefix("gym:")), -1, 1
+        )
+        made.append(gymnasium.wrappers.RecordEpisodeStatistics(rescaled, buffer_length=10**6))
+        made[-1].reset(seed=seed)
+        return made[-1]
+
+    module = getattr(rltools, name.upper())(environment, enable_evaluation=False, **config)
+    state, stride = module.State(seed), config.get("ON_POLICY_RUNNER_STEPS_PER_ENV", 1)
+
+    def advance(wanted: int) -> tuple[int, list[float]]:
+        calls = -(-wanted // stride)
+        for _ in range(calls):
+            state.step()
+        queues = [own.return_queue for own in made]
+        return calls * stride, [
+            float(queue.popleft()) for queue in queues for _ in range(len(queue))
+        ]
+
+    return advance
+
+
 SIDES: dict[str, Callable[..., Player]] = {
     "berus": from_berus,
+    "newest": from_berus,
+    "berus-updates": from_berus_updates,
+    "newest-updates": from_berus_updates,
     "berus-reverb": lambda *arguments: from_berus(*arguments, replay="reverb"),
     "berus-dense": from_berus_dense,
     "tf": lambda name, task, seed, _: from_bsuite(tensorflow_agent, name, task, seed),
     "jax": lambda name, task, seed, _: from_bsuite(jax_agent, name, task, seed),
-    "sb3": from_stable_baselines,
+    "sb3": functools.partial(from_stable_baselines, "stable_baselines3"),
+    "sbx": functools.partial(from_stable_baselines, "sbx"),
+    "rltools": from_rltools,
 }
 
 
 def main(side: str, name: str, task: str, seed: str, config: str = "{}") -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # RLtools prints from C++.
     advance, taken = SIDES[side](name, task, int(seed), json.loads(config)), 0
     for line in sys.stdin:
         start = time.perf_counter()

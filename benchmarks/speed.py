@@ -5,7 +5,8 @@
 Each side learns in a process of its own. They take short turns, so that a slow spell of the machine
 falls on all. The first turn, in which learning starts and code is compiled, is not timed. A ratio
 is the median over all turns and seeds. A return is the mean over the last third of the turns, so
-every side has had the same number of steps. It exits 1 if a target is missed.
+every side has had the same number of steps. "newest" is berus on the peers' TensorFlow. It exits 1
+if a target is missed.
 """
 
 import argparse
@@ -49,8 +50,8 @@ class Turn(NamedTuple):
         return self.steps / self.seconds
 
 
-def against_bsuite(tensorflow: float, jax: float) -> dict[tuple[str, str], float]:
-    return {("berus", "tf"): tensorflow, ("berus", "jax"): jax}
+def against(**targets: float) -> dict[tuple[str, str], float]:
+    return {("berus", peer): target for peer, target in targets.items()}
 
 
 PPO_AS_THEIRS = {
@@ -70,16 +71,37 @@ SAC_AS_OURS = {
     "tau": 0.01,
     "ent_coef": "auto_0.2",
 }
-CATCH, ON_REVERB = "bsuite:catch/0", {("berus-reverb", "tf"): 2.5}
+SAC_PEERS = {
+    "sb3": SAC_AS_OURS,
+    "sbx": SAC_AS_OURS | {"train_freq": 32, "gradient_steps": 32},
+    "rltools": {
+        **{"ACTOR_BATCH_SIZE": 128, "CRITIC_BATCH_SIZE": 128, "N_WARMUP_STEPS": 1000},
+        **{"CRITIC_POLYAK": 0.99, "ALPHA": 0.2},
+    },
+}
+PPO_ON_PENDULUM = {
+    "berus": PPO_AS_THEIRS | {"discount": 0.9, "learning_rate": 1e-3},
+    "sbx": {"policy_kwargs": {"net_arch": [64, 64]}, "gamma": 0.9, "learning_rate": 1e-3},
+    "rltools": {
+        **{"N_ENVIRONMENTS": 1, "ON_POLICY_RUNNER_STEPS_PER_ENV": 2048, "EPISODE_STEP_LIMIT": 200},
+        **{"ACTOR_ACTIVATION_FUNCTION": "TANH", "CRITIC_ACTIVATION_FUNCTION": "TANH"},
+        **{"GAMMA": 0.9, "INITIAL_ACTION_STD": 1.0, "ACTION_ENTROPY_COEFFICIENT": 0.0},
+    },
+}
+"""RLtools has no discrete actions."""
+CATCH, PENDULUM = "bsuite:catch/0", "gym:Pendulum-v1"
+ON_CATCH = against(tf=30, jax=4) | {("berus-reverb", "tf"): 5, ("newest", "tf"): 30}
 RACES = {
-    "dqn-catch": Race("dqn", CATCH, 288, 576, against_bsuite(15, 4) | ON_REVERB),
-    "dqn-cartpole": Race("dqn", "bsuite:cartpole/0", 288, 768, against_bsuite(15, 4)),
+    "dqn-catch": Race("dqn", CATCH, 288, 576, ON_CATCH),
+    "updates": Race("dqn", CATCH, 64, 2048, {("newest-updates", "berus-updates"): 0.95}),
+    "dqn-cartpole": Race("dqn", "bsuite:cartpole/0", 288, 768, against(tf=15, jax=4)),
     "dqn-deep_sea": Race("dqn", "bsuite:deep_sea/20", 400, 200, {("berus", "berus-dense"): 4}),
-    "actor_critic_rnn": Race("actor_critic_rnn", CATCH, 90, 576, against_bsuite(10, 3)),
-    "boot_dqn": Race("boot_dqn", CATCH, 144, 144, against_bsuite(2.5, 2.5)),
-    "sac": Race("sac", "gym:Pendulum-v1", 1200, 600, {("berus", "sb3"): 2}, {"sb3": SAC_AS_OURS}),
-    "ppo": Race(
-        "ppo", "gym:CartPole-v1", 2048, 2048, {("berus", "sb3"): 4}, {"berus": PPO_AS_THEIRS}
+    "actor_critic_rnn": Race("actor_critic_rnn", CATCH, 90, 576, against(tf=10, jax=3)),
+    "boot_dqn": Race("boot_dqn", CATCH, 144, 144, against(tf=2.5, jax=2.5)),
+    "sac": Race("sac", PENDULUM, 1200, 600, against(sb3=2, sbx=2, rltools=1.1), SAC_PEERS),
+    "ppo": Race("ppo", "gym:CartPole-v1", 2048, 2048, against(sb3=4), {"berus": PPO_AS_THEIRS}),
+    "ppo-pendulum": Race(
+        "ppo", PENDULUM, 2048, 4096, against(sbx=1.1, rltools=1.1), PPO_ON_PENDULUM
     ),
 }
 
@@ -100,12 +122,14 @@ def run(race: Race, seed: int, peers: str) -> dict[str, list[Turn]]:
 def start(race: Race, side: str, seed: int, peers: str) -> Any:
     python = sys.executable if side.startswith("berus") else peers
     arguments = [side, race.agent, race.task, str(seed), json.dumps(race.configs.get(side, {}))]
+    # pip puts MKL's libraries, which RLtools loads, beside the environment's Python.
+    mkl = {"LD_LIBRARY_PATH": str(Path(peers).parent.parent / "lib")} if side == "rltools" else {}
     return subprocess.Popen(
         [python, Path(__file__).with_name("players.py"), *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, **single_thread_environment(), "CUDA_VISIBLE_DEVICES": ""},
+        env={**os.environ, **single_thread_environment(), **mkl, "CUDA_VISIBLE_DEVICES": ""},
     )
 
 
@@ -120,7 +144,7 @@ def report(name: str, runs: list[dict[str, list[Turn]]]) -> bool:
     for (ours, peer), target in race.targets.items():
         ratio = statistics.median(a / b for a, b in zip(rates[ours], rates[peer], strict=True))
         met &= ratio >= target
-        print(f"  {ours} / {peer}: {ratio:.1f}, target {target}" + " MISSED" * (ratio < target))
+        print(f"  {ours} / {peer}: {ratio:.2f}, target {target}" + " MISSED" * (ratio < target))
     sys.stdout.flush()
     return met
 

@@ -120,20 +120,22 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
 def test_one_environment_is_learned_from_at_each_episodes_end_in_a_few_lengths(trained):
     agent = trained("a2c", "probe:discounting?delay=5", 60, {"rollout_length": 8})
     assert agent._learner.updates_done == len(agent.returns)
-    assert {shapes[0][1] for shapes in agent._learner._compiled} == {1, 6}
+    assert {shapes[0][1] for shapes in agent._learner._compiled} == {6, 8}
 
 
-def test_only_the_first_irregular_rollout_length_is_left_unpadded():
+def test_only_the_first_short_rollout_length_is_unpadded_and_halves_must_be_earned(monkeypatch):
+    monkeypatch.setattr("berus.agents.runtime.buffers._WORTH_COMPILING", 16)
     environment = berus.environments.load("probe:value")
     spec = berus.make_environment_spec(environment)
     agent, lengths = make_agent("a2c", spec, {"rollout_length": 16}), []
-    for steps in 5, 8, 6, 5, 3:
+    for steps in 5, 8, 3, 6, 5, 7, 3:
         agent.observe_first(timestep := environment.reset())
         for _ in range(steps):
             action = agent.select_action(timestep.observation)
             agent.observe(action, dm_env.transition(0.0, timestep.observation))
         lengths.append(agent._buffer.sample().data[0].shape[1])
-    assert lengths == [5, 8, 8, 5, 4]
+        agent.restore(agent.save())
+    assert lengths == [5, 16, 16, 8, 5, 8, 4]
 
 
 def test_each_epoch_has_every_step_once():

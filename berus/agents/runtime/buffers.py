@@ -40,6 +40,8 @@ _FLAG = ArraySpec((), np.dtype(bool))
 _HALVINGS = 3
 """A short rollout is padded to the full length or one of this many halves of it, since each
 length is compiled on its own."""
+_WORTH_COMPILING = 2**14
+"""One of those halves comes into use once it would have saved so many steps of padding."""
 _FUSED_BYTES = 8 * 2**20
 _LEAST_PRIORITY = 1e-6
 """An item whose error was once exactly 0 must still come up again."""
@@ -262,8 +264,9 @@ class RolloutBuffer(Buffer):
         self._ends_with_episode = plan.config.learn_at_episode_end and count == 1
         self._episode_ended = False
         self._usual_length: int | None = None
-        """In many tasks all episodes have one length. So the first length that is not among
-        `_lengths` is compiled as it is, and rollouts of that length need no padding."""
+        """In many tasks all episodes have one length. So the first short length is compiled as
+        it is, and rollouts of that length need no padding."""
+        self._savings = np.zeros(length + 1, np.int64)
         self._tables = dict(sorted(plan.tables.items()))
         row = array_specs((*spec, spec.observations, _FLAG, _FLAG, plan.extras_spec, _FLAG))
         self.signature = Rollout._make([*row, {n: t.signature for n, t in self._tables.items()}])
@@ -286,24 +289,31 @@ class RolloutBuffer(Buffer):
             super().observe(index, action, next_timestep, extras)
 
     def save(self) -> dict[str, Any]:
-        return {**super().save(), "usual_length": self._usual_length}
+        return {**super().save(), "usual_length": self._usual_length, "savings": self._savings}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
         self._usual_length = state.get("usual_length")
+        for length, saved in enumerate(state.get("savings", ())[: len(self._savings)]):
+            self._savings[length] = saved
 
     def should_update(self, steps: int) -> bool:
         return self._episode_ended or self._steps.full()
 
     def sample(self) -> Batches:
         self._episode_ended = False
-        longest = len(self._steps)
-        length = next(n for n in self._lengths if n >= longest)
-        if self._usual_length is None and longest < length:
-            self._usual_length = longest
-        leaves = self._steps.drain_leaves(longest if longest == self._usual_length else length)
+        leaves = self._steps.drain_leaves(self._padded_length(len(self._steps)))
         replayed = [leaf for entry in self._tables.items() for leaf in self._side_batch(*entry)]
         return Batches([leaf[None] for leaf in (*leaves, *replayed)])
+
+    def _padded_length(self, longest: int) -> int:
+        length, full = next(n for n in self._lengths if n >= longest), self._lengths[-1]
+        if self._usual_length is None and longest < full:
+            self._usual_length = longest
+        if longest == self._usual_length:
+            return longest
+        self._savings[length] += full - length
+        return length if self._savings[length] >= _WORTH_COMPILING else full
 
     def _side_adder(self, replay: Replay) -> Adder:
         tables = self._tables.items()

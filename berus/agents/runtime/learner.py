@@ -1,4 +1,4 @@
-"""Runs a definition's objectives and updates, many to one XLA-compiled call."""
+"""Runs a definition's objectives and updates, many to one compiled call."""
 
 import functools
 import math

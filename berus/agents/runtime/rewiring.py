@@ -11,7 +11,7 @@ def can_rewire(op: Any) -> bool:
 
 
 def replace_tensor(old: Tensor, new: Tensor) -> None:
-    """Has every op that reads `old` read `new`. XLA never builds a tensor that nothing reads."""
+    """Has every op that reads `old` read `new`. A tensor that nothing reads is never built."""
     for reader in old.consumers():
         for position, tensor in enumerate(reader.inputs):
             if tensor is old:

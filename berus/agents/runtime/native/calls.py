@@ -31,7 +31,8 @@ def invocations(step: Elementwise | Call) -> Iterator[Invocation]:
     if isinstance(step, Elementwise):
         yield from _elementwise(step)
     elif step.function in ("product", "sparse_product"):
-        yield _product(*step.outputs, *step.inputs, sparse=step.function != "product")
+        [out], (a, b) = step.outputs, step.inputs
+        yield _product(out, a, b, sparse=step.function != "product")
     elif step.function == "take":
         [out], (table, indices) = step.outputs, step.inputs
         (stack, count, length), dtype = out.shape, out.buffer.dtype
@@ -99,8 +100,8 @@ def _transposition(views: list[View], axes: list[tuple[int, tuple[int, ...]]]) -
         return None
     (out, source), dtype = views, views[0].buffer.dtype
     strides = [dtype.itemsize * x for x in (by_stack[0], by_row[0], by_stack[1], by_column[1])]
-    parameters = stack, rows, columns, out, *strides[:2], source, *strides[2:]
-    return Invocation(kernels.transposition(dtype), list(parameters))
+    parameters: list[int | View] = [stack, rows, columns, out, *strides[:2], source, *strides[2:]]
+    return Invocation(kernels.transposition(dtype), parameters)
 
 
 def _product(out: View, a: View, b: View, sparse: bool) -> Invocation:

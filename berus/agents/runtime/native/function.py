@@ -82,7 +82,7 @@ class _Variables:
         self.bundles = list(map(_bundle, self._specs))
 
     def split(self, bundles: Sequence[Any]) -> dict[int, Any]:
-        values = {}
+        values: dict[int, Any] = {}
         for group, bundle in zip(self._groups, bundles, strict=True):
             parts = np.split(bundle, np.cumsum(_sizes(group.values()))[:-1])
             values |= {
@@ -96,7 +96,7 @@ class _Variables:
         ]
 
     def get(self) -> list[Any]:
-        return list(map(memoryview, _call(_reader, self._specs, self._handles)))
+        return [memoryview(bundle) for bundle in _call(_reader, self._specs, self._handles)]
 
     def set(self, bundles: Sequence[Any]) -> None:
         _call(_writer, self._specs, [*self._handles, *map(tf.constant, bundles)])

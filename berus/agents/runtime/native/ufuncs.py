@@ -106,7 +106,7 @@ def _log(x: Vector) -> Vector:
     log = s * _polynomial(s * s, [2 / k for k in range(1, 10, 2)])
     log = n.cast(_SINGLE).call("fmuladd", math.log(2), log).where(x < math.inf, x)
     special = x.like(math.nan).where(x < 0, -math.inf)
-    return special.where(x < np.finfo(_SINGLE).tiny, log)
+    return special.where(x < np.finfo(np.float32).tiny, log)
 
 
 def _sine(x: Vector, phase: float) -> Vector:

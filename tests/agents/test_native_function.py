@@ -57,6 +57,7 @@ LEARNING_USES = {
     "BiasAddGrad": gradient_of(USES["BiasAdd"]),
     "CheckNumerics": USES["CheckNumerics"],
     "DivNoNan": lambda x: tf.math.divide_no_nan(x, tf.nn.relu(x[::-1])),
+    "EluGrad": lambda x: raw.EluGrad(gradients=x[::-1], outputs=tf.nn.elu(x)),
     "Expm1": tf.math.expm1,
     "FloorDiv": lambda x: [x // x[0], tf.cast(9 * x, tf.int32) // -4],
     "FloorMod": lambda x: [x % x[0], tf.cast(9 * x, tf.int64) % 4],
@@ -86,7 +87,7 @@ LEARNING_USES = {
     ],
     **{
         f"{name}Grad": gradient_of(USES[name])
-        for name in ("Elu", "LeakyRelu", "Relu", "Rsqrt", "Sigmoid", "Sqrt", "Tanh")
+        for name in ("LeakyRelu", "Relu", "Rsqrt", "Sigmoid", "Sqrt", "Tanh")
     },
     **{name: gradient_of(scanned) for name in ("EmptyTensorList", "TensorListElementShape")},
     **{
@@ -176,7 +177,7 @@ def test_random_programs_with_variables_and_nested_loops(seed):
         for call in native, lambda x, plan=plan: run(plan, [tf.constant(*x)])[-2:]:
             tree.map_structure(lambda v, x: v.assign(x), variables, start[1:])
             results = [*call(start[:1]), *call(start[1:2]), *variables]
-            sides.append([np.array(x) for x in results])
+            sides.append([np.array(tf.identity(x)) for x in results])
         np.testing.assert_array_equal(*sides)
 
 

@@ -73,6 +73,7 @@ LEARNING_USES = {
     "Select": lambda x: [raw.Select(condition=c > 0, x=x, y=-x) for c in (x, x[:, 0], x[0, 0])],
     "SelfAdjointEigV2": lambda x: tf.linalg.eigh(x[:, :4]),
     "Slice": lambda x: tf.slice(x, [1, 2], [2, -1]),
+    "SoftplusGrad": lambda x: raw.SoftplusGrad(gradients=x[::-1], features=x),
     "StatelessRandomGetKeyCounter": lambda x: [
         raw.StatelessRandomGetKeyCounter(seed=s) for s in (seed_of(x), tf.cast(x[1, :2], tf.int32))
     ],
@@ -249,12 +250,14 @@ def without_xla(concrete):
     return tf.function(run, autograph=False)
 
 
-LEARNERS = sorted(set(registry.BUILT_IN) - {"random", "sarsa_lambda", "pwil", "pwil_ddpg", "a3c"})
+LEARNERS = sorted(set(registry.BUILT_IN) - {"random", "sarsa_lambda", "pwil", "pwil_ddpg", "ucb"})
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", LEARNERS)
-def test_each_agents_first_updates_are_tensorflows(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "on_pendulum"), [*((x, False) for x in LEARNERS), ("generalist", True), ("ppo", True)]
+)
+def test_each_agents_first_updates_are_tensorflows(name, on_pendulum, monkeypatch):
     usual = jit.Compiled._run
 
     def compare(self, bundles):
@@ -277,9 +280,12 @@ def test_each_agents_first_updates_are_tensorflows(name, monkeypatch):
         raise Compared
 
     monkeypatch.setattr(jit.Compiled, "_run", compare)
-    is_discrete = "discrete" in registry.load_definition(name).action_kinds
+    kind = registry.load_definition(name)
+    is_discrete = "discrete" in kind.action_kinds and not on_pendulum
     environment = berus.environments.load("gym:CartPole-v1" if is_discrete else "gym:Pendulum-v1")
-    config = {"fused_updates": 1} if name == "generalist" else {}
+    # Over many updates, rounding would grow: it can put a ReLU on its other side.
+    fuses = hasattr(kind.Config, "fused_updates")
+    config = {"fused_updates": 1 if name == "generalist" else 2} if fuses else {}
     with berus.agents.make_agent(name, berus.make_environment_spec(environment), config) as agent:
         loop = berus.EnvironmentLoop(environment, agent, logger=berus.loggers.NoOpLogger())
         with pytest.raises(Compared):

@@ -131,6 +131,7 @@ PLAIN: dict[str, Op] = {
     "Select": _select,
     "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
     "Slice": _slice,
+    "SoftplusGrad": lambda dy, x: dy / (1 + np.exp(-x)),
     "SqrtGrad": lambda y, dy: 0.5 * dy / y,
     "StatelessRandomGetKeyCounter": philox.key_and_counter,
     "TanhGrad": lambda y, dy: dy * (1 - y * y),

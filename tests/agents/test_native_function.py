@@ -214,12 +214,13 @@ def test_an_unknown_op_that_changes_a_variable_is_left_to_xla():
 
 
 def test_sonnets_layers_and_their_gradients():
+    tf.random.set_seed(0)
     core = snt.GRU(5)
-    layers = [snt.Linear(3), snt.LayerNorm(-1, True, True)]
+    layers = [snt.Linear(16), snt.LayerNorm(-1, True, True)]
 
     def network(x):
         states, _ = snt.dynamic_unroll(core, x[:, None], core.initial_state(1))
-        return snt.Sequential(layers)(tf.reshape(states, [1, 4, 5, 1]))
+        return snt.Sequential(layers)(states)
 
     network(tf.constant(X))
     assert_as_in_tensorflow(network, X)

@@ -2,8 +2,8 @@
 
     python benchmarks/start_up.py [--peers PYTHON] [--rounds 3]
 
-Both run in the peers' environment, and on one core. `berus train` also evaluates, plots and writes
-a checkpoint; its peer only learns and saves. It exits 1 unless berus is ahead for every agent.
+Both run on one core. `berus train` also evaluates, plots and writes a checkpoint; its peer only
+learns and saves. It exits 1 unless berus is ahead for every agent.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def main() -> int:
         ours = "-m", "berus", "train", agent, f"gym:{task}", "--steps", str(STEPS), "--out", "run"
         theirs = "-c", PEER.format(agent.upper(), task, STEPS)
         rounds = [
-            [seconds(arguments.peers, *words) for words in (ours, theirs)]
+            (seconds(sys.executable, *ours), seconds(arguments.peers, *theirs))
             for _ in range(arguments.rounds)
         ]
         own, peer = map(statistics.median, zip(*rounds, strict=True))

@@ -4,6 +4,7 @@ There is one for each kind of experience: `Replayed`, `Queued` and `Rollouts`.
 """
 
 import abc
+import collections
 import dataclasses
 import fractions
 import inspect
@@ -266,7 +267,7 @@ class RolloutBuffer(Buffer):
         self._usual_length: int | None = None
         """In many tasks all episodes have one length. So the first short length is compiled as
         it is, and rollouts of that length need no padding."""
-        self._savings = np.zeros(length + 1, np.int64)
+        self._savings = collections.Counter[int]()
         self._tables = dict(sorted(plan.tables.items()))
         row = array_specs((*spec, spec.observations, _FLAG, _FLAG, plan.extras_spec, _FLAG))
         self.signature = Rollout._make([*row, {n: t.signature for n, t in self._tables.items()}])
@@ -289,13 +290,13 @@ class RolloutBuffer(Buffer):
             super().observe(index, action, next_timestep, extras)
 
     def save(self) -> dict[str, Any]:
-        return {**super().save(), "usual_length": self._usual_length, "savings": self._savings}
+        savings = list(self._savings.items())
+        return {**super().save(), "usual_length": self._usual_length, "savings": savings}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
         self._usual_length = state.get("usual_length")
-        for length, saved in enumerate(state.get("savings", ())[: len(self._savings)]):
-            self._savings[length] = saved
+        self._savings = collections.Counter(dict(state.get("savings", ())))
 
     def should_update(self, steps: int) -> bool:
         return self._episode_ended or self._steps.full()

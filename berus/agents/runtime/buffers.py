@@ -261,7 +261,7 @@ class RolloutBuffer(Buffer):
         self._steps = TrajectoryBuffer(
             length, count, environment_spec=spec, extras_spec=plan.extras_spec
         )
-        self._lengths = sorted({-(-length // 2**i) for i in range(_HALVINGS + 1)})
+        self._lengths: list[int] = sorted({-(-length // 2**i) for i in range(_HALVINGS + 1)})
         self._ends_with_episode = plan.config.learn_at_episode_end and count == 1
         self._episode_ended = False
         self._usual_length: int | None = None

@@ -30,6 +30,7 @@ lint: install
 
 bench: install $(PEERS)/.installed
 	$(PEERS)/bin/python benchmarks/replay_speed.py cpprb; missed=$$?; \
+	$(BIN)/python benchmarks/replay_speed.py reverb || missed=1; \
 	$(BIN)/python benchmarks/start_up.py --peers $(PEERS)/bin/python || missed=1; \
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(ARGS) && exit $$missed
 

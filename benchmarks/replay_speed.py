@@ -2,7 +2,7 @@
 
     python benchmarks/replay_speed.py [cpprb] [reverb]
 
-The first part needs cpprb, and `make bench` runs it; the second needs the `reverb` extra. Berus and
+The first part needs cpprb, and the second the `reverb` extra. `make bench` runs both. Berus and
 its peer take short turns, and each figure is the median over them, so a slow spell falls on both.
 """
 
@@ -41,7 +41,7 @@ class Race(NamedTuple):
     name: str
     ours: Work
     peer: Work
-    target: float | None
+    target: float
     """The least ratio of our rate to the peer's."""
     per_call: int = 1
 
@@ -94,18 +94,19 @@ def against_reverb() -> Iterator[Race]:
     silence_tensorflow()
     import reverb
 
-    def server(signature: Any) -> Any:
-        return make_replay(Table(max_size=CAPACITY, signature=signature), "reverb")
+    def server(signature: Any, packed: bool = False) -> Any:
+        return make_replay(Table(max_size=CAPACITY, signature=signature), "reverb", packed=packed)
 
-    with server(None) as plain, server(SIGNATURE) as remote:
+    with server(None) as plain, server(SIGNATURE) as remote, server(SIGNATURE, True) as packed:
         baseline = flushed_episodes(reverb.Client(plain.server_address))
         embedded = make_replay(Table(max_size=CAPACITY, signature=SIGNATURE))
         for name, client, target in [
-            ("embedded", embedded, 20),
-            ("Reverb", reverb.Client(remote.server_address), 3),
+            ("embedded", embedded, 30),
+            ("packed Reverb", reverb.Client(packed.server_address), 6),
+            ("plain Reverb", reverb.Client(remote.server_address), 3),
         ]:
             ours = episodes(adders.NStepTransitionAdder(client, 5, 0.99))
-            yield Race(f"5-step adder, {name} / flushing", ours, baseline, target, EPISODE_STEPS)
+            yield Race(f"5 steps, {name} / flushing", ours, baseline, target, EPISODE_STEPS)
 
 
 def against_cpprb(sampler: str) -> Iterator[Race]:
@@ -138,7 +139,7 @@ def against_cpprb(sampler: str) -> Iterator[Race]:
                 f"sample {size} and update / cpprb",
                 lambda new=new: replay.update_priorities(replay.sample(len(new)).info.key, new),
                 lambda new=new: buffer.update_priorities(buffer.sample(len(new))["indexes"], new),
-                None,
+                1.2,
             )
 
 
@@ -157,10 +158,10 @@ def run(race: Race) -> bool:
             rates[work].append(rate(work) * race.per_call)
     ours, peer = rates[race.ours], rates[race.peer]
     ratio = statistics.median(a / b for a, b in zip(ours, peer, strict=True))
-    met = race.target is None or ratio >= race.target
+    met = ratio >= race.target
     print(
         f"{race.name:36}{statistics.median(ours):10,.0f}{statistics.median(peer):10,.0f}"
-        f"{ratio:8.2f}{race.target or '-':>8}{'' if met else '  missed'}",
+        f"{ratio:8.2f}{race.target:>8}{'' if met else '  missed'}",
         flush=True,
     )
     return met

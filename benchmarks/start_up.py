@@ -2,8 +2,9 @@
 
     python benchmarks/start_up.py [--peers PYTHON] [--rounds 3]
 
-Both run on one core. `berus train` also evaluates, plots and writes a checkpoint; its peer only
-learns and saves. It exits 1 unless berus is ahead for every agent.
+Both run on one core. "newest" is berus on the peers' TensorFlow. `berus train` also evaluates,
+plots and writes a checkpoint; its peer only learns and saves. It exits 1 unless berus is ahead
+for every agent.
 """
 
 import argparse
@@ -16,7 +17,19 @@ import time
 
 STEPS = 4000
 TASKS = {"dqn": "CartPole-v1", "ppo": "CartPole-v1", "sac": "Pendulum-v1"}
-PEER = "from stable_baselines3 import {0}; {0}('MlpPolicy', '{1}').learn({2}).save('model')"
+HIDDEN = """
+import sys
+class Hider:
+    def find_spec(name, *_):
+        if name in {}:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Hider)
+"""
+"""Each framework would import the others that are beside it in the peers' environment."""
+OURS = HIDDEN.format(["jax", "torch"]) + "import berus.__main__"
+PEER = HIDDEN.format(["tensorboard"]) + (
+    "from stable_baselines3 import {0}; {0}('MlpPolicy', '{1}').learn({2}).save('model')"
+)
 
 
 def seconds(*command: str) -> float:
@@ -34,18 +47,14 @@ def main() -> int:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for agent, task in TASKS.items():
-        ours = "-m", "berus", "train", agent, f"gym:{task}", "--steps", str(STEPS), "--out", "run"
+        ours = "-c", OURS, "train", agent, f"gym:{task}", "--steps", str(STEPS), "--out", "run"
         theirs = "-c", PEER.format(agent.upper(), task, STEPS)
-        rounds = [
-            (seconds(sys.executable, *ours), seconds(arguments.peers, *theirs))
-            for _ in range(arguments.rounds)
-        ]
-        own, peer = map(statistics.median, zip(*rounds, strict=True))
-        is_ahead &= own < peer
-        print(
-            f"{agent}: berus {own:.1f} s, Stable-Baselines3 {peer:.1f} s"
-            + " MISSED" * (own >= peer)
-        )
+        sides = (sys.executable, *ours), (arguments.peers, *ours), (arguments.peers, *theirs)
+        rounds = [[seconds(*side) for side in sides] for _ in range(arguments.rounds)]
+        own, newest, peer = map(statistics.median, zip(*rounds, strict=True))
+        is_ahead &= (is_met := max(own, newest) < peer)
+        figures = f"berus {own:.1f} s, newest {newest:.1f} s, Stable-Baselines3 {peer:.1f} s"
+        print(f"{agent}: {figures}" + " MISSED" * (not is_met), flush=True)
     return int(not is_ahead)
 
 

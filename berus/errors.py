@@ -25,6 +25,10 @@ class Mismatch(ValueError):
         return f"{self.path or 'The value'} {self.problem}"
 
 
+class Unsupported(Exception):
+    """A graph holds something that only TensorFlow can run."""
+
+
 def unknown(kind: str, given: str, choices: Iterable[str]) -> UsageError:
     """The error for a name that is not among `choices`. It offers the nearest one."""
     names = list(choices)

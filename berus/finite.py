@@ -9,6 +9,9 @@ import numpy as np
 from berus.layout import is_nest, named_leaves
 
 _FLOATS = frozenset({float, np.float32, np.float64})
+_FEW = 512
+_HIGH_BYTES = {np.dtype(f"<f{size}"): slice(size - 1, None, size) for size in (4, 8)}
+"""Those with the sign and the top of the exponent, whose bits are all 1 in what is not finite."""
 
 
 class NotFinite(FloatingPointError, ValueError):
@@ -24,6 +27,11 @@ def is_finite(value: Any) -> bool:
     if kind in _FLOATS:
         return isfinite(value)
     if kind is np.ndarray:
+        # Between other work, a call into NumPy takes several times as long as these few into bytes.
+        if value.size <= _FEW and (where := _HIGH_BYTES.get(value.dtype)):
+            high = value.tobytes()[where]
+            if 0x7F not in high and 0xFF not in high:
+                return True
         # A sum of squares takes a third of the time of `np.isfinite`, but it may overflow.
         return bool(
             value.dtype.kind != "f" or isfinite(np.vdot(value, value)) or np.isfinite(value).all()
@@ -39,6 +47,12 @@ def is_finite(value: Any) -> bool:
         return True
 
 
+def are_plainly_nonnegative(array: Any) -> bool:
+    """A quick test of floats. If it passes, all are finite and none is below 0."""
+    high = array.tobytes()[_HIGH_BYTES.get(array.dtype, slice(0))]
+    return len(high) == array.size and high.isascii() and 0x7F not in high
+
+
 def first_fault(name: str, value: Any, *, infinity: bool = True) -> str | None:
     """Such as "observation['speed'][2] is nan". Without `infinity`, only NaN counts."""
     for path, leaf in named_leaves(value, name):
@@ -51,7 +65,9 @@ def first_fault(name: str, value: Any, *, infinity: bool = True) -> str | None:
 
 def check_timestep(timestep: dm_env.TimeStep, step: int, *, infinity: bool = True) -> None:
     _, reward, discount, observation = timestep
-    if is_finite(observation) and is_finite(reward) and is_finite(discount):
+    are_floats = type(reward) is float and type(discount) is float
+    are_finite = isfinite(reward + discount) if are_floats else all(map(is_finite, timestep[1:3]))
+    if are_finite and is_finite(observation):
         return
     if timestep.first():  # Its reward and discount mean nothing.
         reward = discount = None

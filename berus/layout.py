@@ -24,6 +24,8 @@ MAX_DEPTH = 32
 Leaves = Sequence[Any]
 
 _NESTS = (tuple, dict, list, Mapping)  # The abstract class is the slowest to test, so it is last.
+_DOUBLE, _SAFE_SQUARE = np.dtype(np.float64), 1e76
+"""A number whose square is less fits in a float32."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -284,11 +286,14 @@ def _packer(spec: NestedSpec) -> Callable[[NestedArray], Leaves]:
 
 
 def _array_packer(spec: ArraySpec) -> Callable[[Any], Leaves]:
-    shape, dtype = spec.shape, spec.dtype
+    shape, dtype, is_single = spec.shape, spec.dtype, spec.dtype == np.float32
 
     def pack(value: Any) -> Leaves:
-        if type(value) is np.ndarray and value.shape == shape and value.dtype == dtype:
-            return (value.copy(),)
+        if type(value) is np.ndarray and value.shape == shape:
+            if value.dtype == dtype:
+                return (value.copy(),)
+            if is_single and value.dtype == _DOUBLE and np.vdot(value, value) < _SAFE_SQUARE:
+                return (value.astype(dtype, "C"),)
         return (_convert(value, spec),)
 
     return pack

@@ -1,6 +1,7 @@
 """Keeps the numerical libraries quiet, and to their share of the machine."""
 
 import contextlib
+import gc
 import importlib.util
 import os
 import re
@@ -55,6 +56,12 @@ def single_thread_environment(same_rounding: bool = False) -> dict[str, str]:
     xla = {} if same_rounding else {"XLA_FLAGS": _XLA_ON_ONE_THREAD}
     defaults = {**_QUIET, **_SHARED_GPU, **dict.fromkeys(_THREAD_POOLS, "1"), **xla}
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+def collect_garbage_less_often() -> None:
+    """For berus's own processes. A framework's import and its graphs make a million objects that
+    last, and Python's default spends a fifth of a short run on looking through them."""
+    gc.set_threshold(50_000, *gc.get_threshold()[1:])
 
 
 def share_gpu() -> None:

@@ -22,7 +22,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
-from berus.machine import single_thread_environment
+from berus.machine import collect_garbage_less_often, single_thread_environment
 
 GRACE_SECONDS = 2.0
 """How long a worker has to clean up after its input is closed."""
@@ -147,6 +147,7 @@ def serve(handle: Callable[[Any, Callable[[object], None]], None]) -> None:
     """The worker's end: calls `handle(request, reply)` for each request, until its input closes."""
     requests, replies = _take_over_pipes()
     faulthandler.enable()
+    collect_garbage_less_often()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     atexit.register(_end)  # First in, so it runs after the handlers of the user's libraries.
 

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import dm_env
@@ -13,7 +13,7 @@ from berus.config import Count, Natural, checked
 from berus.errors import UsageError
 from berus.layout import Layout
 from berus.replay.backends import as_destination
-from berus.replay.base import PriorityFns
+from berus.replay.base import PriorityFns, SamePriority
 from berus.replay.items import Ref, resolve
 from berus.replay.table import DEFAULT_PRIORITY_TABLE, check_priority
 from berus.types import NestedArray, NestedSpec, Step
@@ -141,7 +141,7 @@ class BaseAdder(Adder):
             entries = []
             for item in self.items(window):
                 for table, fn in self._priority_fns.items():
-                    priority = 1.0 if fn is None else check_priority(fn(resolve(item)), table)
+                    priority = 1.0 if fn is None else _priority(fn, item, table)
                     entries.append((table, priority, item))
             if entries:
                 self._writer.write(entries)
@@ -176,6 +176,11 @@ class BaseAdder(Adder):
 
     def _episode_ended(self, window: Window) -> None:
         """Called once the episode's last items are accepted."""
+
+
+def _priority(function: Callable[[Any], float], item: Any, table: str) -> float:
+    reads_item = type(function) is not SamePriority
+    return check_priority(function(resolve(item) if reads_item else None), table)
 
 
 def _checked_priority_fns(priority_fns: PriorityFns | None) -> PriorityFns:

@@ -165,14 +165,14 @@ class _Returns:
 
     def over(self, steps: Sequence[Step]) -> tuple[Ref, Ref]:
         """The return of `steps`, and the discount of what follows, less one gamma."""
-        if steps[0][2].layout is not self._bound[0] or steps[0][3].layout is not self._bound[1]:
+        if (steps[0][2].layout, steps[0][3].layout) != self._bound:
             self.bind(steps[0])
         totals, discounts = [], []
         for leaf, gamma in self._gammas:
             total, discount, weight = 0.0, 1.0, 1.0
             for step in steps:
-                total = total + weight * step[2].leaves[leaf]
-                discount = weight * step[3].leaves[leaf]
+                total = total + weight * step.reward.leaves[leaf]
+                discount = weight * step.discount.leaves[leaf]
                 weight = discount * gamma
             totals.append(total)
             discounts.append(discount)

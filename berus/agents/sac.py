@@ -121,7 +121,10 @@ class SAC(AgentDefinition):
         return Replayed.transitions(self.spec, self.config)
 
     def objectives(self) -> Sequence[Objective]:
-        """Each loss has an Adam of its own, and they step in this order."""
+        """Each loss has an Adam of its own, and they step in this order.
+
+        The last two read the same weights of the policy, so its forward pass runs once for both.
+        """
 
         def objective(name: str, loss: Any, trained: Any) -> Objective:
             optimizer = snt.optimizers.Adam(self.config.learning_rate)
@@ -130,10 +133,9 @@ class SAC(AgentDefinition):
         objectives = [objective("critics", self.critic_loss, self.critics)]
         if self.config.value_network:
             objectives.append(objective("value", self.value_loss, self.value))
-        objectives.append(objective("policy", self.policy_loss, self.policy))
         if self.config.tune_temperature:
             objectives.append(objective("temperature", self.temperature_loss, self.log_temperature))
-        return objectives
+        return [*objectives, objective("policy", self.policy_loss, self.policy)]
 
     def soft_value(self, critics: snt.Module, observation: NestedTensor, seed: Tensor) -> Tensor:
         """`V(s) = min_i Q_i(s, a) - alpha * log pi(a | s)`, [B], for a newly sampled action a."""

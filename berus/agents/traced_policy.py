@@ -12,6 +12,7 @@ Either is returned from `AgentDefinition.make_policy`. An exported trace holds i
 weights, so a saved policy needs the policy's class, but not the code of the networks.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -34,6 +35,7 @@ _FLOAT = ArraySpec((), np.dtype(np.float32))
 _STEPS = BoundedArray((), np.float32, 0, 1e7)
 """The range over which the NumPy graph is checked. A run may go beyond it."""
 _NO_STEPS = np.float32(0)
+_first = operator.itemgetter(0)
 
 
 class InferencePolicy(Policy):
@@ -54,7 +56,7 @@ class InferencePolicy(Policy):
         spec = tree.map_structure(lambda leaf: ArraySpec.like(leaf).unstacked(), observation_spec)
         self._layout = Layout.of_spec(spec)
         self._dtypes = [leaf.dtype for leaf in self._layout.leaves]
-        self._plain_array = (spec.shape, spec.dtype) if isinstance(spec, ArraySpec) else None
+        self._has_only_arrays = all(leaf.shape for leaf in self._layout.leaves)
 
     def bind(self, trace: Trace) -> Inference:
         """Returns what runs `trace` with this policy's weights and noise. Call it in `__init__`."""
@@ -68,11 +70,9 @@ class InferencePolicy(Policy):
 
         The arrays are new, so the environment is free to change its own.
         """
-        first = observations[0]
-        single = len(observations) == 1 and type(first) is np.ndarray
-        if single and (first.shape, first.dtype) == self._plain_array:
-            return [first[None].copy()]
         try:
+            if len(observations) == 1 and self._has_only_arrays:
+                return [leaf[None] for leaf in self._layout.pack(observations[0])]
             leaves = zip(*map(self._layout.pack, observations), strict=True)
             return list(map(np.array, leaves, self._dtypes))
         except Mismatch as error:
@@ -127,6 +127,10 @@ class TracedPolicy(InferencePolicy):
         self.traces = act, start
         self._act = self.bind(act)
         self._start = self.bind(start) if tree.flatten(start.output_spec) else None
+        spec = self._layout.spec
+        is_plain = isinstance(spec, ArraySpec) and self._act.copies_inputs
+        self._usual = (spec.shape, spec.dtype) if is_plain else None
+        """The shape and dtype of an observation that needs neither checks nor a copy."""
 
         # The state, the reward and the extras are kept as flat lists of [B, ...] arrays.
         self._state: Sequence[Any] = [np.zeros(x.shape, x.dtype) for x in tree.flatten(state)]
@@ -211,7 +215,7 @@ class TracedPolicy(InferencePolicy):
 
     def act(self, observations: Sequence[NestedArray], steps: int) -> Sequence[NestedArray]:
         if len(observations) == 1:
-            return (self._unpack_action([leaf[0] for leaf in self._step(observations, steps)]),)
+            return (self._unpack_action(list(map(_first, self._step(observations, steps)))),)
         # The batch has a fixed size. So an idle environment is given another's observation, and
         # gets its state and extras back afterwards.
         idle = [index for index, x in enumerate(observations) if x is None]
@@ -254,9 +258,13 @@ class TracedPolicy(InferencePolicy):
 
     def _step(self, observations: Sequence[NestedArray], steps: int) -> Sequence[Any]:
         """Runs `act`, keeps the new state and extras, and returns the leaves of the actions."""
-        count = np.float32(steps) if self._reads_steps else _NO_STEPS
-        rest = *self._state, count, *self._reward, *self._recorded
-        outputs = self._act([*self.stack(observations), *rest])
+        first, count = observations[0], np.float32(steps) if self._reads_steps else _NO_STEPS
+        is_array = len(observations) == 1 and type(first) is np.ndarray
+        if is_array and (first.shape, first.dtype) == self._usual:
+            leaves = [first[None]]
+        else:
+            leaves = self.stack(observations)
+        outputs = self._act([*leaves, *self._state, count, *self._reward, *self._recorded])
         actions, state, extras = self._outputs
         self._state, self._extras = outputs[state], outputs[extras]
         return outputs[actions]

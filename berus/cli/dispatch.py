@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from berus.errors import Mismatch, UsageError, unknown
-from berus.machine import silence_tensorflow
+from berus.machine import collect_garbage_less_often, silence_tensorflow
 from berus.signals import Terminated
 
 COMMANDS = {
@@ -29,6 +29,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, by default the process's own, and returns its exit status."""
     silence_tensorflow()
+    if argv is None:
+        collect_garbage_less_often()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _print_to_stderr(f"warning: {message}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from berus.agents.runtime.shared_programs import sharing_programs
 from berus.experiments.mirror import Changes, FolderCopy, Mirror
 from berus.experiments.pool import Report
 from berus.experiments.progress import TrainingProgress
@@ -38,7 +39,7 @@ class TrainingJob:
 
     def __call__(self, report: Report) -> Ended:
         start, arguments = time.perf_counter(), self.arguments
-        with self._mirror() as mirror:
+        with sharing_programs(arguments.agent.code is None), self._mirror() as mirror:
             display = _Reporter(report, mirror)
             if self.sends_rows:
                 arguments = dataclasses.replace(arguments, loggers=[display.rows])

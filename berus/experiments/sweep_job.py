@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import dm_env
 
+from berus.agents.runtime.shared_programs import sharing_programs
 from berus.core import Actor
 from berus.environments.bsuite import load_bsuite, stream_seed
 from berus.experiments.agents import AgentSource, close
@@ -60,7 +61,8 @@ class Job:
         may_stop = self.stop_when_solved and experiment.task == "deep_sea"
         throttle = Throttle(0.5)
         rows, steps = [], 0
-        with self._environment_and_actor() as (environment, actor):
+        sharing = sharing_programs(self.agent.code is None)
+        with sharing, self._environment_and_actor() as (environment, actor):
             monitor = _Monitor(environment)
             lengths = play_episodes(monitor, actor, should_update=True)
             for episode, length in enumerate(itertools.islice(lengths, self.episodes), 1):

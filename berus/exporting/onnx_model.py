@@ -11,6 +11,7 @@ import onnxruntime
 from berus.agents.runtime import numpy_ops
 from berus.agents.runtime.graph_nodes import Node, ancestors, nodes_of
 from berus.agents.runtime.numpy_graph import stand_in
+from berus.errors import Unsupported
 from berus.exporting.check import Model
 from berus.exporting.graphs import refusal
 from berus.exporting.onnx_graph import Graph, Value, Varying
@@ -38,7 +39,7 @@ def write(step: Step, path: Path, *, noise: bool) -> None:
         try:
             with np.errstate(all="ignore"):
                 results = _translate(graph, node, inputs)
-        except numpy_ops.Unsupported as reason:
+        except Unsupported as reason:
             raise refusal(f"berus cannot write {reason} in ONNX. Try --saved-model") from None
         tensors |= {f"{node.name}:{i}": result for i, result in enumerate(results)}
     for name, tensor in zip(step.outputs, trace.output_names, strict=True):
@@ -74,7 +75,7 @@ def _translate(graph: Graph, node: Node, inputs: list[Any]) -> list[Value]:
     op = numpy_ops.numpy_op(node)
     for position in numpy_ops.STATIC_ARGUMENTS.get(node.op, ()):
         if isinstance(x := inputs[position], Varying):
-            raise numpy_ops.Unsupported(f"a {node.op} whose axis or shape varies")
+            raise Unsupported(f"a {node.op} whose axis or shape varies")
         inputs[position] = tuple(x.tolist()) if x.ndim else x.item()
     arrays = [stand_in(x) if isinstance(x, Varying) else x for x in inputs]
     if node.op in numpy_ops.TAKES_A_ZERO:
@@ -86,7 +87,7 @@ def _translate(graph: Graph, node: Node, inputs: list[Any]) -> list[Value]:
     if is_constant or node.op in ("OnesLike", "Shape", "ZerosLike") or not any(map(np.size, likes)):
         return list(likes)
     if node.op not in RULES:
-        raise numpy_ops.Unsupported(f"the op {node.op}")
+        raise Unsupported(f"the op {node.op}")
     made = RULES[node.op](graph, node.attributes, likes if is_several else likes[0], *inputs)
     pairs = zip(made if is_several else [made], likes, strict=True)
     return [graph.cast(graph.reshape(x, like.shape), like.dtype) for x, like in pairs]

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from berus.agents.runtime.numpy_ops import Attributes, Unsupported, strided_index
+from berus.agents.runtime.numpy_ops import Attributes, strided_index
+from berus.errors import Unsupported
 from berus.exporting.onnx_graph import Graph, Varying, outer
 from berus.layout import ArraySpec
 

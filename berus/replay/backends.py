@@ -46,6 +46,7 @@ def make_replay(
     prefill: Prefill | None = None,
     restore: PathLike | None = None,
     allow_remote: bool = False,
+    packed: bool = False,
 ) -> Replay:
     """Creates tables, in this process's memory or on a Reverb server that `close` stops.
 
@@ -59,10 +60,13 @@ def make_replay(
         restore: A file that `save` wrote for the same tables on the same back end.
         allow_remote: Lets other hosts reach a Reverb server. It has no authentication, so whoever
             does can read and change the tables.
+        packed: Has a Reverb server hold each small item as one row of bytes. That is faster, but
+            only berus's adders and samplers can then use the table.
     """
     check_backend(backend)
     if checked("allow_remote", allow_remote, bool) and backend == "embedded":
         raise UsageError('allow_remote needs a server. Use the back end "reverb", or leave it out.')
+    packed = checked("packed", packed, bool)
     options: dict[str, Any] = {"timeout": timeout, "prefill": prefill, "restore": restore}
     if backend == "embedded":
         replay: Replay = EmbeddedReplay(tables, seed=seed, **options)
@@ -70,7 +74,7 @@ def make_replay(
         silence_tensorflow()
         from berus.replay.reverb.replay import OwnedReverbReplay
 
-        replay = OwnedReverbReplay(tables, allow_remote=allow_remote, **options)
+        replay = OwnedReverbReplay(tables, allow_remote=allow_remote, packed=packed, **options)
     if (owner := OWNER.get()) is not None:
         owner.add(replay)
     return replay

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from berus.config import Count, Positive, checked
 from berus.errors import UsageError, unknown
 from berus.files import PathLike
+from berus.finite import are_plainly_nonnegative
 from berus.machine import require_tensorflow
 from berus.replay.items import ItemLayout
 from berus.replay.iterator import BatchIterator, Prefetcher
@@ -33,6 +34,16 @@ Keys = NDArray[np.uint64]
 Floats = NDArray[np.float64]
 _NO_KEYS = np.zeros(0, np.uint64)
 ReplayT = TypeVar("ReplayT", bound="Replay")
+
+
+class SamePriority:
+    """A priority function that reads no item, so an adder need not put one together for it."""
+
+    def __init__(self, current: Callable[[], float]) -> None:
+        self.current = current
+
+    def __call__(self, item: Any) -> float:
+        return self.current()
 
 
 class Writer(abc.ABC):
@@ -239,9 +250,9 @@ class Replay(Destination):
         keys, priorities = _keys(keys), np.asarray(priorities, np.float64).reshape(-1)
         if keys.shape != priorities.shape:
             raise ValueError(f"Got {len(keys)} keys but {len(priorities)} priorities.")
-        if len(priorities):
-            check_priority(priorities[priorities.argmin()], table)  # Quicker than `min`.
-            check_priority(priorities[priorities.argmax()], table)
+        if not are_plainly_nonnegative(priorities):
+            check_priority(priorities.min(), table)
+            check_priority(priorities.max(), table)
         self._mutate(table, keys, priorities, _keys(deletes))
 
     def _insert_all(self, items: Mapping[str, Sequence[Any]]) -> None:

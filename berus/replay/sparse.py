@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,23 +81,21 @@ class SparseRows:
     def storage(self) -> list[Any]:
         return [self.array] if self.entries is None else [self.entries.indices, self.entries.values]
 
-    def __setitem__(self, row: int, value: Any) -> None:
+    def __setitem__(self, rows: Any, values: Sequence[Any]) -> None:
         if (entries := self.entries) is None:
-            self.array[row] = value
+            self.array[rows] = values
             return
-        flat = np.asarray(value, self.dtype).ravel()
-        bits = flat.view(self._bits)
-        # NumPy finds flags far faster than numbers, which pays for the comparison in a long row.
-        indices = (bits if len(bits) < 512 else bits != 0).nonzero()[0]
-        count, width = len(indices), entries.indices.shape[1]
-        if count == width:
-            entries.indices[row], entries.values[row] = indices, flat[indices]
-        elif count < width:
-            entries.indices[row, :count], entries.values[row, :count] = indices, flat[indices]
-            entries.values[row, count:] = entries.indices[row, count:] = 0
-        else:
+        flat = np.array(values, self.dtype).ravel()
+        found = (flat.view(self._bits) != 0).nonzero()[0]
+        which, indices = np.divmod(found, len(flat) // len(rows))
+        ranks = np.arange(len(found)) - which.searchsorted(which)
+        if (count := int(ranks.max(initial=0)) + 1) > entries.indices.shape[1]:
             self._widen(entries, count)
-            self[row] = value
+            self[rows] = values
+            return
+        entries.indices[rows] = entries.values[rows] = 0
+        places = rows[which], ranks
+        entries.indices[places], entries.values[places] = indices, flat[found]
 
     def take(self, rows: Any, axis: int) -> Any:
         taken = self.take_sparse(rows, axis)

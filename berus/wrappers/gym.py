@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,12 @@ from berus.wrappers.gym_normalizers import GymNormalizeReward, gym_normalizers
 
 _REWARD = Layout.of_value(0.0)
 _NUMBERS = (float, int, np.generic)
+_MID, _LAST = dm_env.StepType.MID, dm_env.StepType.LAST
+_timestep = functools.partial(tuple.__new__, dm_env.TimeStep)  # Twice as quick as the class.
+_RESULTS = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
 _IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
 
 
@@ -92,7 +99,7 @@ class GymWrapper(EnvironmentWrapper):
 
     def reset(self) -> dm_env.TimeStep:
         result = self._environment.reset(seed=self._seed)
-        observation, self._info = _parts("reset", result, "observation", "info")
+        observation, self._info = _parts("reset", result)
         self._seed, self._in_episode = None, True
         return dm_env.restart(self._converted(observation))
 
@@ -100,19 +107,13 @@ class GymWrapper(EnvironmentWrapper):
         if not self._in_episode:
             return self.reset()
         result = self._environment.step(self._actions.to_gymnasium(action))
-        observation, reward, terminated, truncated, self._info = _parts(
-            "step", result, "observation", "reward", "terminated", "truncated", "info"
-        )
+        observation, reward, terminated, truncated, self._info = _parts("step", result)
         self._in_episode = not (terminated or truncated)
         for normalizer in self._reward_normalizers:
             reward = normalizer.reward_to_report(reward)
         observation = self._converted(observation)
-        return dm_env.TimeStep(
-            dm_env.StepType.MID if self._in_episode else dm_env.StepType.LAST,
-            one_number(reward),
-            0.0 if terminated else 1.0,
-            observation,
-        )
+        step_type, discount = _MID if self._in_episode else _LAST, 0.0 if terminated else 1.0
+        return _timestep((step_type, one_number(reward), discount, observation))
 
     def render(self) -> Any:
         """A picture. The first call sets a missing `render_mode`, which can slow down each step."""
@@ -135,7 +136,7 @@ class GymWrapper(EnvironmentWrapper):
         info = self._info
         if not self.mask.is_certain and info is None:
             result = self._environment.reset(seed=self._seed)
-            _, info = _parts("reset", result, "observation", "info")
+            _, info = _parts("reset", result)
         found = self.mask.is_certain or self.mask(info) is not None
         if found and self.mask.remapper:
             warnings.warn(f"The action mask {note_on_remapping(self.mask.remapper)}", stacklevel=2)
@@ -173,8 +174,9 @@ def note_on_text(paths: list[str]) -> str:
     return f"Agents take numbers, so the text in {', '.join(paths)} is left out."
 
 
-def _parts(method: str, result: Any, *names: str) -> Any:
-    if not isinstance(result, tuple | list) or len(result) != len(names):
+def _parts(method: str, result: Any) -> Any:
+    names = _RESULTS[method]
+    if not isinstance(result, (tuple, list)) or len(result) != len(names):
         raise UsageError(
             f"{method}() returned {sketch(result)}, but Gymnasium's returns ({', '.join(names)}). "
             "Was the environment written for the old gym package?"

@@ -29,8 +29,10 @@ class Translation:
         self._offsets = [_offset(leaf, part) for (_, leaf), (_, part) in pairs]
         self.starts = [(x, n) for x, n in zip(tree.flatten(spec), self._offsets, strict=True) if n]
         """Each leaf of the spec that counts from 0 where its Discrete does not, and that start."""
-        self._to_spec = [_spec_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
-        self._to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
+        to_spec = [_spec_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
+        to_space = [_space_leaf(path, leaf, part) for (path, leaf), (_, part) in pairs]
+        self.from_gymnasium = _converter(name, self._space_layout, to_spec, self._spec_layout)
+        self.to_gymnasium = _converter(name, self._spec_layout, to_space, self._space_layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Translation, (self._name, self.spec, self.space)
@@ -43,12 +45,6 @@ class Translation:
     def of_spec(cls, name: str, spec: NestedSpec) -> "Translation":
         return cls(name, spec, _space_of(spec, name, 0, choices=name == "action"))
 
-    def from_gymnasium(self, value: Any) -> NestedArray:
-        return self._convert(value, self._space_layout, self._to_spec, self._spec_layout)
-
-    def to_gymnasium(self, value: NestedArray) -> Any:
-        return self._convert(value, self._spec_layout, self._to_space, self._space_layout)
-
     def rows_from_gymnasium(self, rows: Any) -> NestedArray:
         """For many values at once, along a first axis. They are not checked."""
         pairs = zip(tree.flatten(rows), self._offsets, strict=True)
@@ -60,14 +56,21 @@ class Translation:
         arrays = [np.asarray(x + n if n else x, leaf.dtype) for x, n, leaf in parts]
         return self._space_layout.unpack(arrays)
 
-    def _convert(
-        self, value: Any, source: Layout, converters: list[Callable[[Any], Any]], target: Layout
-    ) -> Any:
+
+def _converter(
+    name: str, source: Layout, converters: list[Callable[[Any], Any]], target: Layout
+) -> Callable[[Any], Any]:
+    pack, only = source.pack, None if is_nest(source.spec) else converters[0]
+
+    def convert(value: Any) -> Any:
         try:
-            pairs = zip(converters, source.pack(value), strict=True)
-            return target.unpack([convert(leaf) for convert, leaf in pairs])
+            if only is not None:
+                return only(pack(value)[0])
+            return target.unpack([own(x) for own, x in zip(converters, pack(value), strict=True)])
         except Mismatch as error:
-            raise error.within(self._name) from None
+            raise error.within(name) from None
+
+    return convert
 
 
 def text_fields(space: Space, path: str, depth: int = 0) -> list[str]:
@@ -114,7 +117,7 @@ def _is_text(space: Space | None) -> bool:
 
 def _spec_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], Any]:
     if spec.shape:
-        return lambda array: array.astype(spec.dtype, copy=False)
+        return _as_dtype(spec.dtype)
     offset, scalar = _offset(spec, space), spec.dtype.type
     if not offset:
         return scalar  # type: ignore[no-any-return]
@@ -131,7 +134,7 @@ def _spec_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], An
 
 def _space_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], Any]:
     if not isinstance(space, spaces.Discrete):
-        return lambda value: np.asarray(value, space.dtype)
+        return _as_dtype(space.dtype)
     offset, low, high = _offset(spec, space), int(spec.minimum), int(spec.maximum)
 
     def choice(number: int) -> int:
@@ -140,6 +143,10 @@ def _space_leaf(path: str, spec: specs.Array, space: Space) -> Callable[[Any], A
         return number + offset
 
     return choice
+
+
+def _as_dtype(dtype: Any) -> Callable[[Any], Any]:
+    return lambda x: x if type(x) is np.ndarray and x.dtype is dtype else np.asarray(x, dtype)
 
 
 def _offset(spec: specs.Array, space: Space) -> int:

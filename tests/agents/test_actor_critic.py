@@ -117,13 +117,13 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
 
 
 @pytest.mark.long
-def test_one_environment_is_learned_from_at_each_episodes_end_in_a_few_lengths(trained):
+def test_one_environment_is_learned_from_at_each_episodes_end_in_one_length(trained):
     agent = trained("a2c", "probe:discounting?delay=5", 60, {"rollout_length": 8})
     assert agent._learner.updates_done == len(agent.returns)
-    assert {shapes[0][1] for shapes in agent._learner._compiled} == {6, 8}
+    assert {shapes[1][1] for shapes in agent._learner._compiled} == {8}
 
 
-def test_only_the_first_short_rollout_length_is_unpadded_and_halves_must_be_earned(monkeypatch):
+def test_the_first_short_rollout_length_and_the_halves_are_compiled_once_they_pay(monkeypatch):
     monkeypatch.setattr("berus.agents.runtime.buffers._WORTH_COMPILING", 16)
     environment = berus.environments.load("probe:value")
     spec = berus.make_environment_spec(environment)
@@ -135,7 +135,7 @@ def test_only_the_first_short_rollout_length_is_unpadded_and_halves_must_be_earn
             agent.observe(action, dm_env.transition(0.0, timestep.observation))
         lengths.append(agent._buffer.sample().data[0].shape[1])
         agent.restore(agent.save())
-    assert lengths == [5, 16, 16, 8, 5, 8, 4]
+    assert lengths == [16, 16, 16, 8, 5, 8, 4]
 
 
 def test_each_epoch_has_every_step_once():

@@ -10,9 +10,9 @@ from op_uses import USES, assert_alike, raw, sample
 import berus
 from berus.agents.runtime import jit, registry
 from berus.agents.runtime.native import learning_ops
-from berus.agents.runtime.native.function import NativeFunction
-from berus.agents.runtime.numpy_ops import Unsupported
+from berus.agents.runtime.native.function import NativeFunction, NativeUpdate
 from berus.agents.runtime.random_ops import Seeds
+from berus.errors import Unsupported
 from tests.agents.test_native_kernels import STEPS, whole_numbers
 from tests.agents.test_native_policy import WITHOUT_KERNELS
 
@@ -25,9 +25,13 @@ def traced(function, *arrays):
 
 
 def assert_as_in_tensorflow(function, *arrays, name=""):
-    ours = NativeFunction(traced(function, *arrays))(arrays)
+    ours = native_of(traced(function, *arrays))(arrays)
     for x, y in zip(ours, tree.flatten(function(*map(tf.constant, arrays))), strict=True):
         assert_alike(x, y, name)
+
+
+def native_of(concrete):
+    return NativeFunction(NativeUpdate(concrete, concrete.variables), concrete.variables)
 
 
 def compiled(function):
@@ -173,7 +177,7 @@ def test_random_programs_with_variables_and_nested_loops(seed):
         return values
 
     for plan in [planned(2) for _ in range(4)]:
-        native = NativeFunction(traced(lambda x, plan=plan: run(plan, [x])[-2:], start[0]))
+        native = native_of(traced(lambda x, plan=plan: run(plan, [x])[-2:], start[0]))
         sides = []
         for call in native, lambda x, plan=plan: run(plan, [tf.constant(*x)])[-2:]:
             tree.map_structure(lambda v, x: v.assign(x), variables, start[1:])
@@ -249,6 +253,15 @@ def without_xla(concrete):
         )
 
     return tf.function(run, autograph=False)
+
+
+@pytest.mark.parametrize("exponent", [0.0, 1.0, 2.0, 3.0, [[2.0], [2.0]], [[1.0], [2.0]]])
+def test_constant_powers_and_their_gradients(exponent):
+    def power(x):
+        return x[0] ** tf.constant(exponent)
+
+    assert_as_in_tensorflow(power, X)
+    assert_as_in_tensorflow(gradient_of(power), X)
 
 
 LEARNERS = sorted(set(registry.BUILT_IN) - {"random", "sarsa_lambda", "pwil", "pwil_ddpg", "ucb"})

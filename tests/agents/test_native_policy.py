@@ -30,9 +30,12 @@ def unchecked(monkeypatch):
 def assert_as_on_numpy(trace, x, name=""):
     results = []
     with np.errstate(all="ignore"):
-        for graph in NativeGraph(trace.native), NumpyGraph(trace.translation):
+        for graph, inputs in (
+            (NativeGraph(trace.native, {}), [x]),
+            (NumpyGraph(trace.translation), x),
+        ):
             graph.set_weights([variable.numpy() for variable in trace.variables])
-            results.append(graph.run(x))
+            results.append(graph.run(inputs))
     for ours, theirs in zip(*results, strict=True):
         assert (name, ours.shape, ours.dtype) == (name, theirs.shape, theirs.dtype)
         if ours.dtype.kind == "f":
@@ -90,13 +93,13 @@ def test_the_mean_of_many_numbers_keeps_its_dtype():
 
 def test_a_constant_output_keeps_its_value():
     trace = Trace.of(lambda x, _: [(x + 1) * x - x, tf.constant([4.0, 5])], Array([2], np.float32))
-    results = NativeGraph(trace.native).run(np.float32([2, 3]))
+    results = NativeGraph(trace.native, {}).run([np.float32([2, 3])])
     assert np.array(results).tolist() == [[4, 9], [4, 5]]
 
 
 def test_any_byte_but_0_is_true():
     trace = Trace.of(lambda x, _: [tf.cast(x, "float32"), tf.where(x, 1, 0)], Array([4], bool))
-    results = NativeGraph(trace.native).run(np.uint8([0, 1, 2, 255]).view(bool))
+    results = NativeGraph(trace.native, {}).run([np.uint8([0, 1, 2, 255]).view(bool)])
     assert np.array(results).tolist() == [[0, 1, 1, 1]] * 2
 
 

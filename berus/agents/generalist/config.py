@@ -17,6 +17,7 @@ _DEFAULTS: dict[str, tuple[Any, Any]] = {
     "min_replay_size": (4, 500),
     "updates_per_step": (0.25, 1.0),
     "slowdown_steps": (10_000, 100_000),
+    "fused_updates": (8, 16),
     "priority_exponent": (0.6, 0.0),
     "learning_rate": (2e-3, 1e-3),
     "annealing_updates": (1_000, 7_000),
@@ -44,7 +45,8 @@ class GeneralistConfig(ReplayConfig):
     """Items needed before learning starts; by default 4 or 500."""
     updates_per_step: Positive | None = None  # type: ignore[assignment]
     """Updates for each environment step, at first; by default 0.25 or 1."""
-    fused_updates: Count = 8
+    fused_updates: Count | None = None  # type: ignore[assignment]
+    """The most updates in one compiled call; by default 8 or 16."""
     priority_exponent: NonNegative | None = None  # type: ignore[assignment]
     """Items are sampled in proportion to their error to this power; by default 0.6 or 0."""
     slowdown_steps: Positive | None = None

@@ -303,7 +303,10 @@ class DefinedAgent(Actor, VectorActor, Saveable[dict[str, Any]], VariableSource)
         """`saved` is None, the path of a file that `Replay.save` wrote, or that file's bytes."""
         # The agent saves these tables itself, also within an actor whose own tables are noted.
         with replay_file(saved) as file, OwnTables():
-            return make_replay(tables, self._backend, seed=self._replay_seed, restore=file)
+            packed = not isinstance(self._model, BuiltModel)  # A builder may use Reverb's clients.
+            return make_replay(
+                tables, self._backend, seed=self._replay_seed, restore=file, packed=packed
+            )
 
     def _make_learner(self, buffer: Buffer, seed: int) -> BufferLearner | None:
         return self._model.make_learner(buffer, seed)

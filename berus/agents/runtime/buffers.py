@@ -29,7 +29,7 @@ from berus.agents.experience import (
 from berus.errors import UsageError
 from berus.layout import ArraySpec, Layout, array_specs
 from berus.replay import Replay, Table
-from berus.replay.base import PriorityFns, WithPriorities
+from berus.replay.base import PriorityFns, SamePriority, WithPriorities
 from berus.replay.iterator import importance_weights
 from berus.replay.limiter import Limiter
 from berus.replay.sparse import SparseArray
@@ -142,7 +142,8 @@ class ReplayBuffer(Buffer):
         self.signature = table.signature
         self.fused = fused_updates(plan)
         self.table, self._batch_bytes = table.name, _batch_bytes(plan)
-        self._rate = fractions.Fraction(plan.config.updates_per_step).limit_denominator(10**9)
+        rate = fractions.Fraction(plan.config.updates_per_step).limit_denominator(10**9)
+        self._calls_a_step = rate.numerator, self.fused * rate.denominator
         self._slowdown = plan.slowdown_steps
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
@@ -176,8 +177,8 @@ class ReplayBuffer(Buffer):
         counted = steps - self.started_at
         if self._slowdown is not None:  # The integral of the falling ratio.
             counted = int(2 * counted / (math.sqrt(1 + counted / self._slowdown) + 1))
-        earned = counted * self._rate.numerator
-        owed = earned // (self.fused * self._rate.denominator) - self.calls
+        numerator, denominator = self._calls_a_step
+        owed = counted * numerator // denominator - self.calls
         return owed > 0 and owed >= self._calls_at_once()
 
     def is_full(self) -> bool:
@@ -218,7 +219,7 @@ class ReplayBuffer(Buffer):
 
     def _priority_function(self, plan: Replayed) -> Callable[[Any], float]:
         if plan.priorities is None or self._is_by_age:
-            return lambda _: self.highest_priority
+            return SamePriority(lambda: self.highest_priority)
         from berus.agents.runtime.jit import for_one_item
 
         priority_fn = for_one_item(plan.priorities, self.signature)
@@ -265,8 +266,8 @@ class RolloutBuffer(Buffer):
         self._ends_with_episode = plan.config.learn_at_episode_end and count == 1
         self._episode_ended = False
         self._usual_length: int | None = None
-        """In many tasks all episodes have one length. So the first short length is compiled as
-        it is, and rollouts of that length need no padding."""
+        """In many tasks all episodes have one length. So the first short length counts as one
+        of the halves, for the rollouts that have just that length."""
         self._savings = collections.Counter[int]()
         self._tables = dict(sorted(plan.tables.items()))
         row = array_specs((*spec, spec.observations, _FLAG, _FLAG, plan.extras_spec, _FLAG))
@@ -312,7 +313,7 @@ class RolloutBuffer(Buffer):
         if self._usual_length is None and longest < full:
             self._usual_length = longest
         if longest == self._usual_length:
-            return longest
+            length = longest
         self._savings[length] += full - length
         return length if self._savings[length] >= _WORTH_COMPILING else full
 

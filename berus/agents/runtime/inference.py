@@ -6,6 +6,7 @@ there what it gives in TensorFlow, and as an ordinary TensorFlow function otherw
 goes on from NumPy to machine code.
 """
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ import tensorflow as tf
 
 from berus.agents.runtime.native.policy import NativeGraph
 from berus.agents.runtime.numpy_graph import NumpyGraph
-from berus.agents.runtime.numpy_ops import Op, Rejected
+from berus.agents.runtime.numpy_ops import Rejected
 from berus.agents.runtime.trace import Trace
 
 _FLOAT = np.dtype(np.float32)
@@ -33,16 +34,16 @@ class Inference:
 
     def __init__(self, trace: Trace, rng: np.random.Generator) -> None:
         self.trace = trace
-        methods: dict[str, Any] = {"uniform": rng.random, "normal": rng.standard_normal}
-        self._draws = [(methods[distribution], shape) for distribution, shape in trace.draws]
+        samplers: dict[str, Any] = {"uniform": rng.random, "normal": rng.standard_normal}
+        self._draws = [(samplers[distribution], shape) for distribution, shape in trace.draws]
         self._variables = trace.variables
         self._numpy: NativeGraph | NumpyGraph | None = None
-        self._run: Op = functools.partial(_in_tensorflow, trace)
+        self._accepts_weights = False
         if isinstance(trace.translation, str):
             _warn_once(trace.translation)
         else:
             native = trace.native
-            self._numpy = NativeGraph(native) if native else NumpyGraph(trace.translation)
+            self._numpy = NativeGraph(native, samplers) if native else NumpyGraph(trace.translation)
             self.refresh({})
 
     @property
@@ -50,17 +51,30 @@ class Inference:
         """False if the graph could not be translated to NumPy, and so runs in TensorFlow."""
         return self._numpy is not None
 
+    @property
+    def copies_inputs(self) -> bool:
+        """Whether no output can share memory with an input."""
+        return type(self._numpy) is NativeGraph
+
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         """From the leaves of the function's inputs to those of its outputs, in dm-tree's order.
 
         For speed, nothing is checked or copied. The inputs must have the shapes and dtypes of the
         trace's `input_spec`, and the outputs must not be changed in place.
         """
-        noise = [draw(shape, _FLOAT) for draw, shape in self._draws]
-        try:
-            return self._run(*inputs, *noise)  # type: ignore[no-any-return]
-        except Rejected:
-            pass
+        graph = self._numpy if self._accepts_weights else None
+        if type(graph) is NativeGraph:
+            try:
+                return graph.run(inputs)
+            except Rejected:
+                noise = graph.noise
+        else:
+            noise = [draw(shape, _FLOAT) for draw, shape in self._draws]
+            if self._numpy is None:
+                return _in_tensorflow(self.trace, *inputs, *noise)
+            if type(graph) is NumpyGraph:
+                with contextlib.suppress(Rejected):
+                    return graph.run(*inputs, *noise)  # type: ignore[no-any-return]
         # TensorFlow raises any error in its own words. A GPU would let a bad index through.
         with tf.device("CPU"):
             return _in_tensorflow(self.trace, *inputs, *noise)
@@ -70,19 +84,14 @@ class Inference:
         if self._numpy is None:
             return
         weights = [known[id(v)] if id(v) in known else v.numpy() for v in self._variables]
-        try:
+        self._accepts_weights = False
+        with contextlib.suppress(Rejected):
             self._numpy.set_weights(weights)
-            self._run = self._numpy.run
-        except Rejected:
-            self._run = _reject
+            self._accepts_weights = True
 
 
 def _in_tensorflow(trace: Trace, *inputs: Any) -> Sequence[Any]:
     return [tensor.numpy() for tensor in trace.function(*map(tf.constant, inputs))]
-
-
-def _reject(*inputs: Any) -> Sequence[Any]:
-    raise Rejected
 
 
 @functools.cache

@@ -3,14 +3,14 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tree
 
 from berus.agents.policy import Tensor
-from berus.agents.runtime.native.function import NativeFunction
+from berus.agents.runtime.native.function import NativeFunction, NativeUpdate
 from berus.agents.runtime.numpy_ops import Rejected
 from berus.agents.runtime.random_ops import Seeds, seeded_by
 from berus.agents.runtime.trace import without_autograph
@@ -23,6 +23,14 @@ _LARGE = 8192
 """An input with more numbers than this costs more to copy into a bundle than to send alone."""
 
 
+class Portable(NamedTuple):
+    """What a `Compiled` can take from another, whose function is the same but for its variables."""
+
+    inputs: "_Bundles"
+    outputs: "_Bundles"
+    update: NativeUpdate
+
+
 class Compiled:
     """A function from tensors to a list of them, compiled for the shapes of its first call.
 
@@ -32,25 +40,40 @@ class Compiled:
     Attributes:
         native: berus's own compilation, if there is no GPU, and the function is small enough for
             one core and has only ops that it knows.
+        portable: The same for other `variables`, if the function uses none but those.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]], seeds: Seeds) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        seeds: Seeds,
+        variables: Sequence[Any] = (),
+        portable: Portable | None = None,
+    ) -> None:
         """`seeds` is for any stateful random ops in the function."""
-        self._function, self._seeds = function, seeds
+        self._function, self._seeds, self._variables = function, seeds, variables
         self._concrete: Any = None
         self._launch: Any = None
         self.native: NativeFunction | None = None
+        self.portable = portable
+        if portable is not None:
+            self._inputs, self._outputs, update = portable
+            self.native = NativeFunction(update, variables)
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        if self._concrete is None:
-            self._trace(arrays)
-        bundles = self._inputs.join(arrays, _join_arrays)
-        return self._outputs.split(self._run(bundles), np.ndarray.reshape)
+        if self._concrete is None and self.native is None:
+            self._inputs = _Bundles(arrays, _LARGE)
+            self._trace(self._inputs.join(arrays, _join_arrays))
+            self._compile()
+        outputs = self._run(self._inputs.join(arrays, _join_arrays))
+        return self._outputs.split(outputs, np.ndarray.reshape)
 
     def _run(self, bundles: list[Any]) -> list[Any]:
         if self.native is not None:
             with contextlib.suppress(Rejected):  # It has then changed no variable.
                 return self.native(bundles)
+        if self._concrete is None:
+            self._trace(bundles)
         if self._launch is None:
             self._launch = launcher(self._concrete)
             with without_native_logs():
@@ -65,21 +88,27 @@ class Compiled:
             raise MemoryError(f"An update does not fit in memory: {error.message}") from None
         return [bundle.numpy() for bundle in outputs]
 
-    def _trace(self, arrays: Sequence[Any]) -> None:
+    def _trace(self, bundles: list[Any]) -> None:
         def bundled(*inputs: Tensor) -> list[Tensor]:
             outputs = self._function(*self._inputs.split(inputs, tf.reshape))
             self._outputs = _Bundles(outputs, math.inf)
             return self._outputs.join(outputs, _join_tensors)
 
-        self._inputs = _Bundles(arrays, _LARGE)
-        specs = [tf.TensorSpec(x.shape, x.dtype) for x in self._inputs.join(arrays, _join_arrays)]
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in bundles]
         compiled = tf.function(bundled, jit_compile=True, autograph=False)
         with seeded_by(self._seeds), without_autograph():
             self._concrete = compiled.get_concrete_function(*specs)
-        if len(tf.config.list_logical_devices()) == 1:
-            # Whatever goes wrong on tracers, XLA can still run the function, or say why not.
-            with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                self.native = NativeFunction(self._concrete)
+
+    def _compile(self) -> None:
+        if len(tf.config.list_logical_devices()) > 1:
+            return
+        known = {id(variable.handle) for variable in self._variables}
+        others = [x for x in self._concrete.variables if id(x.handle) not in known]
+        # Whatever goes wrong on tracers, XLA can still run the function, or say why not.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            update = NativeUpdate(self._concrete, [*self._variables, *others])
+            self.native = NativeFunction(update, [*self._variables, *others])
+            self.portable = None if others else Portable(self._inputs, self._outputs, update)
 
 
 class _Bundles:

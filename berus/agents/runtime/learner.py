@@ -15,7 +15,8 @@ from berus.agents.runtime.jit import Compiled
 from berus.agents.runtime.messages import Gradients, Progress
 from berus.agents.runtime.optimizers import norm, optimizer_step
 from berus.agents.runtime.random_ops import Seeds
-from berus.agents.runtime.weights import Groups, get_weights, set_weights
+from berus.agents.runtime.shared_programs import programs_for
+from berus.agents.runtime.weights import Groups, find_weights, get_weights, set_weights
 from berus.errors import UsageError
 from berus.finite import diverged, is_finite
 from berus.layout import named_leaves, unpacker
@@ -49,6 +50,14 @@ class CompiledLearner:
                 objective.optimizer._initialize(list(objective.variables))
         self._compiled: dict[Any, Any] = {}
         self._names: list[str] = []
+        groups = *find_weights(definition).values(), *self._own_variables(True).values()
+        self._variables = [variable for group in groups for variable in group]
+        positions = {id(variable): n for n, variable in enumerate(self._variables)}
+        self._shared = programs_for(
+            (repr(type(definition).__mro__), definition.config, definition.spec, item_spec),
+            [tuple(variable.shape) for variable in self._variables],
+            [positions.get(id(variable)) for variable in published],
+        )
 
     @property
     def updates_done(self) -> int:
@@ -82,7 +91,8 @@ class CompiledLearner:
     def learn(self, leaves: Sequence[Any], weights: Any = None) -> Progress:
         """Learns from k batches in turn. Every array is [k, ...]. New shapes are compiled anew."""
         arrays, row_shapes = sparse_matmul.flatten(leaves)
-        key, weighted = tuple(array.shape for array in arrays), weights is not None
+        weighted = weights is not None
+        key = weighted, *(array.shape for array in arrays)
         run = functools.partial(self._run, row_shapes, weighted)
         return self._checked(self._call(key, run, [*arrays, weights] if weighted else arrays))
 
@@ -168,9 +178,13 @@ class CompiledLearner:
 
     def _call(self, key: Any, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         """Calls `function`, which is compiled once for each `key`."""
-        if key not in self._compiled:
-            self._compiled[key] = Compiled(function, self._seeds)
-        return self._compiled[key](arrays)
+        if key in self._compiled:
+            return self._compiled[key](arrays)
+        portable, self._names = self._shared.get(key, (None, self._names))
+        compiled = self._compiled[key] = Compiled(function, self._seeds, self._variables, portable)
+        outputs = compiled(arrays)
+        self._shared[key] = compiled.portable, self._names
+        return outputs
 
     def _update_on_own_batch(self, number: int, update: Update, buffer: Buffer) -> None:
         if not isinstance(buffer, ReplayBuffer):

@@ -15,7 +15,8 @@ import tensorflow as tf
 from berus.agents.runtime.check_inputs import Trial
 from berus.agents.runtime.graph_nodes import Node, in_tensorflow
 from berus.agents.runtime.numpy_graph import NumpyGraph, Program
-from berus.agents.runtime.numpy_ops import Op, Rejected, Unsupported
+from berus.agents.runtime.numpy_ops import Op, Rejected
+from berus.errors import Unsupported
 
 _SUMS = frozenset(
     {"AddN", "AvgPool", "BatchMatMulV2", "Conv2D", "Cumsum", "Einsum", "MatMul", "Mean", "Sum"}

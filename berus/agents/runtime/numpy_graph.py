@@ -11,7 +11,8 @@ import numpy as np
 
 from berus.agents.runtime import numpy_ops as ops
 from berus.agents.runtime.graph_nodes import Node
-from berus.agents.runtime.numpy_ops import Op, Unsupported
+from berus.agents.runtime.numpy_ops import Op
+from berus.errors import Unsupported
 from berus.layout import ArraySpec
 
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIQefd"))

@@ -11,13 +11,10 @@ import tensorflow as tf
 
 from berus.agents.runtime import numpy_windows as windows
 from berus.agents.runtime.graph_nodes import Node
+from berus.errors import Unsupported
 
 Attributes = Mapping[str, Any]
 Op = Callable[..., Any]
-
-
-class Unsupported(Exception):
-    """The graph holds something that only TensorFlow can run."""
 
 
 class Rejected(Exception):

@@ -13,17 +13,15 @@ import tree
 from berus.agents.policy import Noise, Tensor
 from berus.agents.runtime.check_inputs import UNBOUNDED, Bounds, trials
 from berus.agents.runtime.graph_nodes import nodes_of
-from berus.agents.runtime.native.policy import NativeProgram
+from berus.agents.runtime.native.policy import Draw, NativeProgram
 from berus.agents.runtime.numpy_check import check
 from berus.agents.runtime.numpy_graph import Program
-from berus.agents.runtime.numpy_ops import Rejected, Unsupported
+from berus.agents.runtime.numpy_ops import Rejected
+from berus.errors import Unsupported
 from berus.layout import ArraySpec, array_specs, spec_from_json, spec_to_json, unpacker
 from berus.networks.statistics import acting
 from berus.specs import BoundedArray
 from berus.types import NestedSpec
-
-Draw = tuple[str, tuple[int, ...]]
-"""A distribution, "uniform" or "normal", and a shape."""
 
 _NOISE_BOUNDS = {"uniform": (0.0, 1 - 2.0**-24), "normal": (-5.0, 5.0)}
 
@@ -135,7 +133,7 @@ class Trace:
         if not isinstance(self.translation, str):
             # Whatever goes wrong on tracers, NumPy can still run the graph.
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                return NativeProgram(self.translation)
+                return NativeProgram(self.translation, self.draws)
         return None
 
     def reads(self, argument: int) -> bool:

@@ -3,7 +3,7 @@
 import math
 import zlib
 from array import array as compact_list
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,16 +124,18 @@ class FrameRows:
             return whole if self._are_varied else least_bytes(self._leaf)
         return len(self._frames) * whole // (self._split.frames * len(self._rows))
 
-    def __setitem__(self, row: int, value: Any) -> None:
-        if self._split is None:
-            self._rows[row] = value
-            return
-        is_cut = type(value) is CutStack and value.split == self._split
-        frames = value.frames if is_cut else self._split.of(np.asarray(value, self.dtype))
-        former = self._rows[row].tolist()
-        self._rows[row] = list(map(self._frames.add, frames))
-        for number in former:
-            self._frames.release(number)
+    def __setitem__(self, rows: Any, values: Sequence[Any]) -> None:
+        split = self._split
+        for row, value in zip(rows.tolist(), values, strict=True):
+            if split is None:
+                self._rows[row] = value
+                continue
+            is_cut = type(value) is CutStack and value.split == split
+            frames = value.frames if is_cut else split.of(np.asarray(value, self.dtype))
+            former = self._rows[row].tolist()
+            self._rows[row] = list(map(self._frames.add, frames))
+            for number in former:
+                self._frames.release(number)
 
     def take(self, rows: Any, axis: int) -> Any:
         taken = self._rows.take(rows, axis)

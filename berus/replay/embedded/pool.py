@@ -1,7 +1,6 @@
 """Where embedded tables keep their values."""
 
 import math
-from array import array as compact_list
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -38,9 +37,8 @@ class Pool:
         """Takes over one array per leaf. Each must own its memory and start with a row of zeros."""
         self.arrays = list(arrays)
         self.leaves = tuple(ArraySpec(array.shape[1:], array.dtype) for array in arrays)
-        self.free = compact_list("I")
+        self._free = np.zeros(0, np.intp)
         self.users: list[Callable[[], Iterable[Rows]]] = []
-        self._only = arrays[0] if len(arrays) == 1 else None
         self._times_freed = np.zeros(arrays[0].shape[0], np.uint32)
         self._generations = cells(self._times_freed)
         row_bytes = Layout.of_spec(self.leaves).nbytes
@@ -80,19 +78,31 @@ class Pool:
             for array, leaf in zip(dense, self.leaves, strict=True)
         )
 
-    def store(self, ref: Ref) -> int:
-        """The row that holds `ref`, taking a free one if none does."""
-        if ref.owner is self and self._generations[ref.location] == ref.generation:
-            return ref.location  # type: ignore[no-any-return]
-        row = ref.location = self.free.pop()
-        if self._only is not None:
-            self._only[row] = ref.leaves[0]
-        else:
-            for array, leaf in zip(self.arrays, ref.leaves, strict=True):
-                array[row] = leaf
-        ref.owner = self
-        ref.generation = self._generations[row]
-        return row
+    def store(self, refs: Sequence[Ref]) -> Rows:
+        """The row that holds each of `refs`. Those that none holds take free ones."""
+        distinct = dict.fromkeys(refs)
+        new = self._not_held(distinct)
+        if len(new) > len(self._free):
+            self._make_room(len(distinct))
+            new = self._not_held(distinct)
+        if new:
+            generations = self._generations
+            for ref, row in zip(new, self.store_copies(new).tolist(), strict=True):
+                ref.owner, ref.location, ref.generation = self, row, generations[row]
+        return np.array([ref.location for ref in refs], np.uint32)
+
+    def store_copies(self, refs: Sequence[Ref]) -> Rows:
+        """Gives each a new row. For a single number, that is far quicker than sharing one."""
+        if len(refs) > len(self._free):
+            self._make_room(len(refs))
+        rows, self._free = self._free[: len(refs)], self._free[len(refs) :]
+        for position, array in enumerate(self.arrays):
+            array[rows] = [ref.leaves[position] for ref in refs]
+        return rows
+
+    def __len__(self) -> int:
+        """Its rows, free or not."""
+        return len(self._times_freed)
 
     def reader(self, layout: Layout, sparse: bool) -> Reader:
         """A function from row numbers to copies of those rows, in the structure of `layout`.
@@ -108,28 +118,31 @@ class Pool:
         return lambda rows, axis: layout.unpack([take(rows, axis) for take in takes])
 
     def in_use(self) -> NDArray[np.bool_]:
-        used = np.zeros(len(self._times_freed), bool)
+        used = np.zeros(len(self), bool)
         used[PADDING_ROW] = True
         for user in self.users:
             for rows in user():
                 used[rows] = True
         return used
 
-    def make_room(self, count: int, check_growth: Callable[[], None]) -> None:
+    def _not_held(self, refs: Iterable[Ref]) -> list[Ref]:
+        generations = self._generations
+        return [x for x in refs if x.owner is not self or generations[x.location] != x.generation]
+
+    def _make_room(self, count: int) -> None:
         """Frees the rows that no item refers to, and grows until `count` or more are free."""
         used = self.in_use()
         self._times_freed += ~used
         live = int(np.count_nonzero(used))
         wanted = live + count + max(int(live * self._spare_share), self._least_spare)
         if wanted > len(used):
-            check_growth()
             self._grow(wanted)
             used = np.pad(used, (0, wanted - len(used)))
-        self.free = compact_list("I", np.flatnonzero(~used)[::-1].astype(np.uint32).tobytes())
+        self._free = np.flatnonzero(~used)
 
     def _grow(self, size: int) -> None:
         for array in self.arrays:
             # In place, so a large array is remapped, not copied. Reads copy, so it has no views.
             array.resize((size, *array.shape[1:]), refcheck=False)
-        self._times_freed = np.pad(self._times_freed, (0, size - len(self._times_freed)))
+        self._times_freed = np.pad(self._times_freed, (0, size - len(self)))
         self._generations = cells(self._times_freed)

@@ -95,6 +95,8 @@ class EmbeddedReplay(Replay):
 
     def _save(self, path: PathLike, put_aside: Callable[[dict[str, Any]], Any]) -> None:
         with self._lock:
+            for name in self._layouts:
+                self._tables[name].columns.store_waiting()
             used = {pool: pool.in_use() for pool in self._pools.values()}
             pools = numbered(pool.save(np.flatnonzero(rows)) for pool, rows in used.items())
             arrays = {"pools": put_aside(pools)}
@@ -124,11 +126,6 @@ class EmbeddedReplay(Replay):
 
     def _write(self, entries: Sequence[Entry], rows_per_item: int) -> None:
         with self._lock:
-            if len(entries) == 1 and entries[0][0] in self._unlimited and not self._waiters:
-                # Nearly every step of an actor comes this way.
-                name, priority, item = entries[0]
-                self._tables[name].insert(self._layouts[name].split(item), priority)
-                return
             layouts, accepted = self._layouts, []
             for name, priority, item in entries:
                 if name not in layouts:
@@ -175,7 +172,8 @@ class EmbeddedReplay(Replay):
         return self._sample(count, table, self._timeout, sparse=True)
 
     def sparse_share(self, table: str) -> float:
-        return self._tables[table].columns.sparse_share()
+        with self._lock:
+            return self._tables[table].columns.sparse_share()
 
     def _can_sample(self, count: int, table: str) -> bool:
         return self._tables[table].limiter.can_sample(count)
@@ -245,4 +243,10 @@ class _EmbeddedWriter(Writer):
         return None if layout is None else layout.spec
 
     def write(self, entries: Sequence[Entry]) -> None:
-        self._replay._write(entries, self._rows_per_item)
+        replay = self._replay
+        if len(entries) == 1:  # Nearly every step of an actor comes this way.
+            [(name, priority, item)] = entries
+            with replay._lock:
+                if name in replay._unlimited and not replay._waiters:
+                    return replay._tables[name].insert(replay._layouts[name].split(item), priority)
+        return replay._write(entries, self._rows_per_item)

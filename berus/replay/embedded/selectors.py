@@ -16,6 +16,8 @@ from berus.replay.table import Selection
 
 Slots = NDArray[np.intp]
 
+_MOST_CHANGES = 1024
+
 
 class Selector(abc.ABC):
     @abc.abstractmethod
@@ -101,26 +103,15 @@ class Uniform(Selector):
 
 
 class Prioritized(Uniform):
-    """Draws a block of slots by its total weight, then a slot within the block.
-
-    A changed block is summed again from its weights, so no rounding error builds up, and an item
-    of weight 0 is never drawn. If all weights are 0, draws are uniform, as in Reverb.
-    """
+    """An item of weight 0 is never drawn. If all weights are 0, draws are uniform, as in Reverb."""
 
     def __init__(self, capacity: int, rng: np.random.Generator, exponent: float) -> None:
+        from berus.replay.embedded.sum_tree import SumTree  # It loads LLVM.
+
         super().__init__(capacity, rng)
-        self._exponent = exponent
-        # These bounds on priorities keep a sum of weights finite, and a fraction of one above 0.
-        self._most = 1e290 ** (1 / max(exponent, 1))
-        self._least = 1 / self._most
-        self._shift = max(capacity.bit_length() // 2 - 3, 3)
-        blocks = (capacity >> self._shift) + 1
-        self._weights = np.zeros(blocks << self._shift)
-        self._weight_of = cells(self._weights)
-        self._within_block = np.zeros((blocks, 1 << self._shift))
-        self._block_totals = np.zeros(blocks)
-        self._across_blocks = np.zeros(1)
-        self._stale: set[int] = set()
+        self._tree = SumTree(capacity, exponent)
+        self._changes: dict[int, float] = {}
+        """The priorities that the tree has yet to get."""
 
     def insert(self, slot: int, priority: float) -> None:
         super().insert(slot, priority)
@@ -131,43 +122,26 @@ class Prioritized(Uniform):
         self.replace(slot, 0.0)
 
     def replace(self, slot: int, priority: float) -> None:
-        bounded = min(max(priority, self._least), self._most)
-        self._weight_of[slot] = bounded**self._exponent if priority else 0.0
-        self._stale.add(slot >> self._shift)
+        self._changes[slot] = priority
+        if len(self._changes) == _MOST_CHANGES:
+            self._catch_up()
 
     def update(self, slots: Slots, priorities: Floats) -> None:
-        bounded = np.minimum(np.maximum(priorities, self._least), self._most)
-        # `np.power` can differ from Python's in the last bit, which a restore would then show.
-        self._weights[slots] = np.float_power(bounded, self._exponent) * np.sign(priorities)
-        self._stale.update((slots >> self._shift).tolist())
+        if self._changes:
+            self._catch_up()
+        self._tree.assign(slots, priorities)
 
     def sample(self, count: int) -> tuple[Slots, Floats]:
-        if self._stale:
-            self._sum_stale_blocks()
-        total = self._across_blocks[-1]
-        if total == 0:
+        if self._changes:
+            self._catch_up()
+        if not self._tree.total:
             return super().sample(count)
-        both = self._rng.random(2 * count)
-        outer, inner = both[:count], both[count:]
-        outer *= total
-        blocks = self._across_blocks.searchsorted(outer, "right")
-        inner *= self._block_totals.take(blocks)
-        slots = (self._within_block.take(blocks, 0) > inner[:, None]).argmax(1)
-        slots += blocks << self._shift
-        probabilities = self._weights.take(slots)
-        probabilities /= total
-        return slots, probabilities
+        shares = self._rng.random(count)
+        return self._tree.find(shares), shares
 
-    def _sum_stale_blocks(self) -> None:
-        blocks = np.fromiter(self._stale, np.intp, len(self._stale))
-        used = len(self._across_blocks)
-        if used < len(self._block_totals):
-            used = max(used, max(self._stale) + 1)
-        sums = self._weights.reshape(self._within_block.shape).take(blocks, 0).cumsum(1)
-        self._within_block[blocks] = sums
-        self._block_totals[blocks] = sums[:, -1]
-        self._across_blocks = self._block_totals[:used].cumsum()
-        self._stale.clear()
+    def _catch_up(self) -> None:
+        changes, self._changes = self._changes, {}
+        self.update(np.fromiter(changes, np.intp), np.fromiter(changes.values(), float))
 
 
 class ByAge(Selector):

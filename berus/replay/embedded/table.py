@@ -19,7 +19,7 @@ from berus.replay.table import Table
 
 # A key is the item's number in order of insertion, followed by the bits of its slot.
 # That finds the slot without a lookup table, and tells the item from later ones in the same slot.
-_NO_KEY = 0
+# A vacant slot has a key that names another one: 0 or, for slot 0, 1.
 _COUNTS = ("size", "inserts", "samples", "draws_left")
 
 
@@ -36,13 +36,14 @@ class EmbeddedTable:
         # A new item enters before the remover picks one, so there is a slot to spare.
         self.capacity = table.max_size + 1
         self._slot_bits = self.capacity.bit_length()
-        self._slot_mask = np.uint64((1 << self._slot_bits) - 1)
+        self._slot_mask = np.array((1 << self._slot_bits) - 1, np.uint64)
         self._sampler = make_selector(table.sampler, self.capacity, table.priority_exponent, rng)
         self._remover = make_selector(table.remover, self.capacity, table.priority_exponent, rng)
         self._free_slots: list[int] = []
         plain_fifo = table.remover == "fifo" and not table.max_times_sampled
         self._recycles_at = table.max_size if plain_fifo else None
         self._keys = np.zeros(self.capacity, np.uint64)
+        self._keys[0] = 1
         self._priorities = np.zeros(self.capacity)
         self._draws_left = np.zeros(self.capacity, np.int64)
         self._key_of, self._priority_of = cells(self._keys), cells(self._priorities)
@@ -81,6 +82,7 @@ class EmbeddedTable:
             self.insert(*self.pending.popleft())
 
     def sample(self, count: int, sparse: bool) -> Sample | PaddedSample:
+        self.columns.store_waiting()
         if self.limiter.max_times_sampled:
             slots, info = self._sample_one_by_one(count)
         else:
@@ -97,12 +99,9 @@ class EmbeddedTable:
 
     def mutate(self, keys: Keys, priorities: Floats, deletes: Keys) -> None:
         if len(deletes):
-            slots, held = self._find(deletes)
-            for slot in dict.fromkeys(slots[held].tolist()):
+            for slot in dict.fromkeys(self._find(deletes, deletes)[0].tolist()):
                 self._remove(slot)
-        slots, held = self._find(keys)
-        if np.count_nonzero(held) < len(held):
-            slots, priorities = slots[held], priorities[held]
+        slots, priorities = self._find(keys, priorities)
         self._priorities[slots] = priorities
         self._sampler.update(slots, priorities)
         self._remover.update(slots, priorities)
@@ -165,16 +164,19 @@ class EmbeddedTable:
                 self._remove(slot)
         return slots, info
 
-    def _find(self, keys: Keys) -> tuple[Slots, Any]:
-        """The slot that each key names, and whether it still holds that item."""
-        slots = (keys & self._slot_mask).astype(np.intp)
-        return slots, (self._keys.take(slots, mode="clip") == keys) & (keys != _NO_KEY)
+    def _find(self, keys: Keys, values: Any) -> tuple[Slots, Any]:
+        """Of the keys whose items are still held, the slots and the values."""
+        slots = (keys & self._slot_mask).view(np.int64)
+        found = self._keys.take(slots, mode="clip")
+        if found.tobytes() == keys.tobytes():
+            return slots, values
+        return slots[found == keys], values[found == keys]
 
     def _remove(self, slot: int) -> None:
         self._sampler.remove(slot)
         self._remover.remove(slot)
         self.columns.drop(slot)
-        self._key_of[slot] = _NO_KEY
+        self._key_of[slot] = int(slot == 0)
         self._free_slots.append(slot)
         self.limiter.size -= 1
         if self.limiter.max_times_sampled:

@@ -19,6 +19,7 @@ from berus.layout import array_specs
 from berus.replay.items import ItemLayout
 from berus.replay.limiter import Limiter
 from berus.replay.reverb.loopback import bypass_proxy, host_of, is_loopback
+from berus.replay.reverb.packing import Packing
 from berus.types import NestedSpec
 
 Result = TypeVar("Result")
@@ -38,11 +39,16 @@ class Connection:
         """The layouts that items written from here have settled."""
         self.signatures: dict[str, NestedSpec] = {}
         """Asked of the server, unless they are known here."""
+        self.packings: dict[str, Packing] = {}
+        """For the packed tables, once `signatures` are known."""
         self._closed = False
 
     def names(self) -> list[str]:
         if not self.signatures:
-            self.signatures = {name: info.signature for name, info in self._info().items()}
+            found = {name: info.signature for name, info in self._info().items()}
+            packings = {name: Packing.of_signature(x) for name, x in found.items()}
+            self.packings = {name: packing for name, packing in packings.items() if packing}
+            self.signatures = found | {name: x.spec for name, x in self.packings.items()}
         return list(self.signatures)
 
     def signature(self, table: str) -> NestedSpec:

@@ -13,6 +13,7 @@ from berus.replay.base import Floats, Keys, Prefill, Replay, Writer, checked_pre
 from berus.replay.items import ItemLayout
 from berus.replay.limiter import Limiter
 from berus.replay.reverb.connection import Connection, pause
+from berus.replay.reverb.packing import Packing
 from berus.replay.reverb.sampler import Sampler
 from berus.replay.reverb.server import Server
 from berus.replay.reverb.writer import ReverbWriter
@@ -64,6 +65,7 @@ class ReverbReplay(Replay):
             self._connection,
             max_in_flight_items,
             lambda table, layout: self._check_layout(table, layout, rows_per_item),
+            self.holds_tables,
         )
         with self._writers_lock:
             self._writers.add(writer)
@@ -128,20 +130,23 @@ class OwnedReverbReplay(ReverbReplay):
         prefill: Prefill | None,
         restore: PathLike | None,
         allow_remote: bool,
+        packed: bool,
     ) -> None:
         self._tables = {table.name: table for table in checked_tables(tables)}
         tables = list(self._tables.values())
         items = checked_prefill(tables, prefill, restore)
-        saved = Snapshot({}, {}, {})
+        names = [table.name for table in tables if packed and Packing.suits(table.signature)]
+        saved = Snapshot({}, {"packed": names}, {})
         if restore is not None:
             saved = Snapshot.read(restore, "reverb", tables)
         prefilled = {name: len(table_items) for name, table_items in items.items()}
-        self._allow_remote = allow_remote
+        self._allow_remote, self._packings = allow_remote, _packings_in(saved, self._tables)
         self._serve(saved, prefilled, None)
         try:
             super().__init__(f"localhost:{self._server.port}", timeout)
             # The server would give back look-alikes of the named tuples in a signature.
             self._connection.signatures = {table.name: table.signature for table in tables}
+            self._connection.packings = self._packings
             self._take_up(saved)
             self._insert_all(items)
         except BaseException:
@@ -152,6 +157,11 @@ class OwnedReverbReplay(ReverbReplay):
         """Reverb restores only as it starts, so a new server takes over the address."""
         self._connection.check_open()
         saved = Snapshot.read(path, "reverb", list(self._tables.values()))
+        if set(saved.state.get("packed", ())) != set(self._packings):
+            raise UsageError(
+                f"The tables in {path} are packed otherwise than these, and clients may be "
+                "connected. Pass the file as `restore` to make_replay instead."
+            )
         self._flush()
         for writer in self._live_writers():
             writer.abandon()
@@ -171,7 +181,8 @@ class OwnedReverbReplay(ReverbReplay):
         layouts = {name: self._connection.layouts.get(name) for name in self._tables}
         held = numbered(numbered(map(numbered, s.held)) for s in self._samplers.values())
         with self._server.checkpoint_files() as files:
-            state, arrays = {"held": list(self._samplers)}, {"checkpoint": files, "held": held}
+            state = {"held": list(self._samplers), "packed": list(self._packings)}
+            arrays = {"checkpoint": files, "held": held}
             Snapshot(layouts, state, arrays).write(path, "reverb", list(self._tables.values()))
 
     def close(self) -> None:
@@ -186,7 +197,7 @@ class OwnedReverbReplay(ReverbReplay):
 
     def _serve(self, saved: Snapshot, prefilled: Mapping[str, int], port: int | None) -> None:
         tables, files = list(self._tables.values()), saved.arrays.get("checkpoint", {})
-        self._server = Server(tables, prefilled, files, self._allow_remote, port)
+        self._server = Server(tables, prefilled, self._packings, files, self._allow_remote, port)
         self._stop = weakref.finalize(self, self._server.stop)
 
     def _take_up(self, saved: Snapshot) -> None:
@@ -202,3 +213,11 @@ class OwnedReverbReplay(ReverbReplay):
     def _attempt(self, count: int, table: str) -> Sample | PaddedSample | None:
         with without_native_logs():
             return super()._attempt(count, table)
+
+
+def _packings_in(saved: Snapshot, tables: Mapping[str, Table]) -> dict[str, Packing]:
+    """A saved table stays as it was, packed or not."""
+    for name in (names := saved.state.get("packed", ())):
+        if tables[name].signature is None:
+            raise UsageError(f"The saved table {name!r} is packed, so give it its signature.")
+    return {name: Packing(tables[name].signature) for name in names}

@@ -9,6 +9,7 @@ import reverb
 import tensorflow as tf
 import tree
 
+from berus.layout import array_specs
 from berus.replay.items import ItemLayout
 from berus.replay.reverb.connection import Connection
 from berus.replay.samples import PaddedSample, Sample, SampleInfo
@@ -26,7 +27,8 @@ class Sampler:
         self._connection = connection
         self._table = table
         self._layout = layout
-        self._leaves = tree.flatten(layout.spec)
+        self._packing = packing = connection.packings.get(table)
+        self._leaves = tree.flatten(array_specs(packing.signature) if packing else layout.spec)
         self._datasets: dict[int, Any] = {}
         self._lock = threading.Lock()
         self.held: list[Flat] = []
@@ -54,7 +56,8 @@ class Sampler:
         return PaddedSample(*sample, mask=np.arange(lengths.max()) < lengths[:, None])
 
     def _assemble(self, batch: Flat) -> Sample:
-        return Sample(SampleInfo(*batch[:_INFO]), self._layout.unpack(batch[_INFO:]))
+        leaves = self._packing.unpack(batch[_INFO]) if self._packing else batch[_INFO:]
+        return Sample(SampleInfo(*batch[:_INFO]), self._layout.unpack(leaves))
 
     def _draw_items(self, count: int) -> list[Flat]:
         return [_flat(sample) for sample in self._dataset(count)]
@@ -76,7 +79,7 @@ class Sampler:
                 self._table,
                 dtypes=tuple(tf.as_dtype(leaf.dtype) for leaf in self._leaves),
                 shapes=tuple(tf.TensorShape(leaf.shape) for leaf in self._leaves),
-                max_in_flight_samples_per_worker=min(count, 2 * _PIECE),
+                max_in_flight_samples_per_worker=min(count, (16 if self._packing else 2) * _PIECE),
                 num_workers_per_iterator=1,
                 rate_limiter_timeout_ms=200,
                 max_samples=count,

@@ -14,6 +14,7 @@ from berus.layout import tensor_specs
 from berus.machine import without_native_logs
 from berus.replay.limiter import Limiter
 from berus.replay.reverb.loopback import private_port
+from berus.replay.reverb.packing import Packing
 from berus.replay.table import Selection, Table
 from berus.scratch import ScratchFolder
 
@@ -25,6 +26,7 @@ class Server:
         self,
         tables: Sequence[Table],
         prefilled: Mapping[str, int],
+        packings: Mapping[str, Packing],
         checkpoint: Mapping[str, Any],
         allow_remote: bool,
         port: int | None = None,
@@ -41,7 +43,7 @@ class Server:
         with contextlib.ExitStack() as on_error, without_native_logs():
             with reserved as port:
                 self._server = reverb.Server(
-                    [_reverb_table(table, prefilled[table.name]) for table in tables],
+                    [_reverb_table(x, prefilled[x.name], packings.get(x.name)) for x in tables],
                     port,
                     reverb.checkpointers.DefaultCheckpointer(str(self._folder.path)),
                 )
@@ -74,8 +76,9 @@ class Server:
         self._folder.cleanup()
 
 
-def _reverb_table(table: Table, prefilled: int) -> Any:
+def _reverb_table(table: Table, prefilled: int, packing: Packing | None) -> Any:
     limiter, most = Limiter.of(table, prefilled), sys.float_info.max
+    signature = None if table.signature is None else tensor_specs(table.signature)
     return reverb.Table(
         table.name,
         sampler=_selector(table.sampler, table.priority_exponent),
@@ -85,7 +88,7 @@ def _reverb_table(table: Table, prefilled: int) -> Any:
             limiter.ratio, limiter.min_size, max(limiter.low, -most), min(limiter.high, most)
         ),
         max_times_sampled=table.max_times_sampled,
-        signature=None if table.signature is None else tensor_specs(table.signature),
+        signature=packing.signature if packing else signature,
     )
 
 

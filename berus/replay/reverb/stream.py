@@ -1,5 +1,6 @@
 """Turns references into the cells of a Reverb trajectory writer."""
 
+import collections
 import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from berus.layout import Layout
 from berus.replay.items import Fields, ItemLayout, Ref
 
 _MAX_CHUNK_LENGTH = 16
-_CHUNK_BYTES = 16 * 1024
+_CHUNK_BYTES, _PACKED_CHUNK_BYTES = 16 * 1024, 1280
 """Long chunks are quick to write, but sampling one cell of a chunk unpacks all of it."""
 
 
@@ -52,6 +53,7 @@ class Stream:
         self._core = self.writer._writer
         self._groups: dict[Hashable, _Group] = {}
         self._plans: dict[ItemLayout, tuple[list[tuple[int, bool, _Group]], list[bool]]] = {}
+        self._unsent = collections.deque[tuple[str, float, Any]]()
         self._columns = 0
         self._episode = object()
         self._begun = False
@@ -86,12 +88,31 @@ class Stream:
         ]
         self._core.CreateItem(table, priority, trajectory, squeeze)
 
+    def send_packed(self, table: str, priority: float, row: Any) -> None:
+        """`row` is the whole item, as bytes. Items that may wait are quicker to send together."""
+        self._unsent.append((table, priority, row))
+        if self._chunk_length == 1:
+            self._send_packed()
+
+    def flush(self, timeout_ms: int) -> None:
+        self._send_packed()
+        self.writer.flush(timeout_ms=timeout_ms)
+
     def end_episode(self) -> None:
         """Lets the server forget the cells that no item refers to. Nothing may be pending."""
         self._episode = object()
         if self._begun:
             self.writer.end_episode(timeout_ms=1000)
             self._begun = False
+
+    def _send_packed(self) -> None:
+        while self._unsent:
+            table, priority, row = self._unsent.popleft()
+            if (group := self._groups.get(table)) is None:
+                group = self._new_group(table, Layout.of_value(row), _PACKED_CHUNK_BYTES)
+            values, column = [None] * self._columns, group.span.start
+            values[column], self._begun = row, True
+            self._core.CreateItem(table, priority, [[self._core.Append(values)[column]]], [True])
 
     def _reusable(self, refs: Sequence[Ref], group: _Group) -> list[_Location]:
         """The locations of the first few `refs`, as far as they need not be appended again.
@@ -132,10 +153,10 @@ class Stream:
         self._plans[layout] = plan, squeeze
         return plan, squeeze
 
-    def _new_group(self, key: Hashable, layout: Layout) -> _Group:
+    def _new_group(self, key: Hashable, layout: Layout, chunk_bytes: int = _CHUNK_BYTES) -> _Group:
         group = self._groups[key] = _Group(layout, self._columns)
         self._columns = group.span.stop
-        length = max(1, min(self._chunk_length, _CHUNK_BYTES // max(layout.nbytes, 1)))
+        length = max(1, min(self._chunk_length, chunk_bytes // max(layout.nbytes, 1)))
         options = reverb.pybind.ConstantChunkerOptions(length, self._keep_alive)
         for column in range(group.span.start, group.span.stop):
             self._core.ConfigureChunker(column, options)

@@ -33,7 +33,10 @@ class ReverbWriter(Writer):
         connection: Connection,
         max_in_flight_items: int,
         check_layout: Callable[[str, ItemLayout], None],
+        is_local: bool,
     ) -> None:
+        """`is_local` says that its replay is the one that started the server."""
+        self._is_local = is_local
         self._connection = connection
         self._max_pending = min(max_in_flight_items, _MAX_PENDING)
         self._check_layout = check_layout
@@ -81,6 +84,8 @@ class ReverbWriter(Writer):
         self._deliver(unless_full=True)
 
     def end_episode(self) -> None:
+        if self._is_local and self._limiters.keys() <= self._connection.packings.keys():
+            return  # Packed items refer to no cells, and every read in this process flushes.
         self.flush()
         with self._lock:
             if self._stream is not None and not self._pending:
@@ -101,7 +106,7 @@ class ReverbWriter(Writer):
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
             if self._stream is not None and self._pending:
-                self._stream.writer.flush(timeout_ms=1000)
+                self._stream.flush(timeout_ms=1000)
 
     def _send(self, accepted: Sequence[tuple[str, float, ItemLayout, Fields]]) -> None:
         assert self._stream is not None
@@ -110,7 +115,10 @@ class ReverbWriter(Writer):
             limiter = self._limiters[table]
             if self._pending >= _MAX_PENDING and limiter.room():
                 self.flush()
-            self._stream.send(table, priority, layout, fields)
+            if packing := self._connection.packings.get(table):
+                self._stream.send_packed(table, priority, packing.pack(fields, layout.stacked))
+            else:
+                self._stream.send(table, priority, layout, fields)
             self._pending += 1
             limiter.size += 1
             limiter.inserts += 1
@@ -162,7 +170,7 @@ class ReverbWriter(Writer):
         with self._lock:
             if self._stream is not None and self._pending:
                 try:
-                    self._stream.writer.flush(timeout_ms=_POLL_MILLISECONDS)
+                    self._stream.flush(timeout_ms=_POLL_MILLISECONDS)
                 except reverb.errors.DeadlineExceededError:
                     return False
                 except RuntimeError as error:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from berus.agents.runtime.native import kernels, ufuncs
-from berus.agents.runtime.native.assembly import cpu_has
 from berus.agents.runtime.native.steps import Call, Elementwise, View, axes_of
+from berus.assembly import cpu_has
 
 LANES = 16 if cpu_has("avx512f") else 8
 """The float32s in a vector register. There are twice as many registers."""
 
+_LEAST_HALVED = 2**19
+"""With fewer multiplications, a second core saves less than it takes to fetch the operands."""
 _SUMS = 4
 """A long reduction keeps so many vectors of partial sums, so as not to wait for each addition."""
 
@@ -49,6 +51,21 @@ def invocations(step: Elementwise | Call) -> Iterator[Invocation]:
             )
     else:
         yield Invocation(kernels.condition(), list(step.inputs))
+
+
+def halves(step: Elementwise | Call) -> list[Invocation]:
+    """For a large product, two invocations that can run at the same time in its place."""
+    if not isinstance(step, Call) or step.function != "product":
+        return []
+    [out], (a, b) = step.outputs, step.inputs
+    axis = int(out.shape[0] % 2)
+    if a.size * b.shape[2] < _LEAST_HALVED or out.shape[axis] < 2:
+        return []
+    middle = out.shape[axis] // 2
+    return [
+        _product(_part(out, axis, *span), _part(a, axis, *span), b if axis else _part(b, 0, *span))
+        for span in ((0, middle), (middle, out.shape[axis]))
+    ]
 
 
 def _elementwise(step: Elementwise) -> Iterator[Invocation]:
@@ -104,7 +121,7 @@ def _transposition(views: list[View], axes: list[tuple[int, tuple[int, ...]]]) -
     return Invocation(kernels.transposition(dtype), parameters)
 
 
-def _product(out: View, a: View, b: View, sparse: bool) -> Invocation:
+def _product(out: View, a: View, b: View, sparse: bool = False) -> Invocation:
     (stack, rows, columns), dtype = out.shape, out.buffer.dtype
     tile = _tile(1 if sparse else rows, columns, LANES * 4 // dtype.itemsize, 2 * LANES)
     parameters: list[int | View] = [stack, rows, columns, a.shape[2]]
@@ -139,6 +156,11 @@ def _exactly(length: int) -> list[tuple[int, int, int]]:
     """The start, the size and the lanes of pieces that cover a row, and nothing after it."""
     whole = length - length % LANES
     return [piece for piece in ((0, whole, LANES), (whole, length - whole, 1)) if piece[1]]
+
+
+def _part(view: View, axis: int, start: int, stop: int) -> View:
+    shape = (*view.shape[:axis], stop - start, *view.shape[axis + 1 :])
+    return _moved(view, start * view.strides[axis])._replace(shape=shape)
 
 
 def _moved(view: View, distance: int) -> View:

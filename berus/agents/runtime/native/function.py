@@ -7,18 +7,19 @@ copies them in and, if it succeeds, copies back those that it assigns.
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from berus.agents.runtime.graph_nodes import Body, Library, nodes_of
+from berus.agents.runtime.native import second_core
 from berus.agents.runtime.native.interpreter import Handle, Interpreter
 from berus.agents.runtime.native.program import Machine, Program
 from berus.agents.runtime.native.tape import Tape
 from berus.agents.runtime.native.tracer import Tracer, lift
-from berus.agents.runtime.numpy_ops import Unsupported
+from berus.errors import Unsupported
 from berus.layout import ArraySpec
 
 _MOST_BYTES = 2**29
@@ -26,92 +27,96 @@ _MOST_MULTIPLICATIONS = 2**29
 """Beyond these, XLA's products are about as fast, and can use several cores."""
 
 
-class NativeFunction:
-    """Of a concrete function. Making it may raise `Unsupported`, and a call `Rejected`."""
+class NativeUpdate:
+    """A concrete function's program, for any variables of the same shapes.
 
-    def __init__(self, concrete: Any) -> None:
+    Making it may raise `Unsupported`. `variables` must have all that the function uses.
+    """
+
+    def __init__(self, concrete: Any, variables: Sequence[Any]) -> None:
         tape, graph_def = Tape(_MOST_BYTES, _MOST_MULTIPLICATIONS), concrete.graph.as_graph_def()
 
         def tracer(like: Any) -> Tracer:
             return Tracer(tape, tape.new(like.shape, ArraySpec.like(like).dtype))
 
-        captured, variables = (
+        captured, positions = (
             concrete.captured_inputs,
-            {id(v.handle): v for v in concrete.variables},
+            {id(v.handle): n for n, v in enumerate(variables)},
         )
-        if any(x.dtype == tf.resource and id(x) not in variables for x in captured):
+        if any(x.dtype == tf.resource and id(x) not in positions for x in captured):
             raise Unsupported("a resource that is not a variable, such as a lookup table")
-        self._read = _Variables(variables)
-        bundles = list(map(tracer, self._read.bundles))
-        handles = {key: Handle(value) for key, value in self._read.split(bundles).items()}
+        self.read = _Bundling(variables, [positions[id(x)] for x in captured if id(x) in positions])
+        bundles = list(map(tracer, self.read.bundles))
+        handles = {n: Handle(value) for n, value in self.read.split(bundles).items()}
         inputs = list(map(tracer, concrete.inputs[: len(concrete.inputs) - len(captured)]))
-        arguments = [*inputs, *(handles.get(id(x)) or np.asarray(x) for x in captured)]
+        others = (
+            handles[positions[id(x)]] if id(x) in positions else np.asarray(x) for x in captured
+        )
 
         names = ([x.name for x in tensors] for tensors in (concrete.inputs, concrete.outputs))
         body = Body(next(names), nodes_of(graph_def), next(names))
-        outputs = Interpreter(tape, Library(graph_def)).run(body, arguments)
+        outputs = Interpreter(tape, Library(graph_def)).run(body, [*inputs, *others])
 
-        self._assigned = _Variables({k: v for k, v in variables.items() if handles[k].is_assigned})
-        self._count = len(outputs)
-        outputs += self._assigned.join({key: handle.value for key, handle in handles.items()})
-        views = ([lift(tape, x).view for x in own] for own in ([*inputs, *bundles], outputs))
-        self._machine = Machine(Program(tape, *views), is_brief=False)
+        self.assigned = _Bundling(variables, [n for n, x in handles.items() if x.is_assigned])
+        self.num_outputs = len(outputs)
+        outputs += self.assigned.join({n: handle.value for n, handle in handles.items()})
+        given, made = ([lift(tape, x).view for x in own] for own in ([*inputs, *bundles], outputs))
+        self.program = Program(tape, given, made, two_cores=second_core.is_allowed())
+
+
+class NativeFunction:
+    """A `NativeUpdate` on these variables. A call may raise `Rejected`."""
+
+    def __init__(self, update: NativeUpdate, variables: Sequence[Any]) -> None:
+        self._machine, self._count = Machine(update.program, is_brief=False), update.num_outputs
+        self._read = _call_on(_reader, update.read, variables)
+        self._write = _call_on(_writer, update.assigned, variables)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         machine = self._machine
-        for array, value in zip(machine.inputs, [*inputs, *self._read.get()], strict=True):
+        values = [*inputs, *(memoryview(bundle) for bundle in self._read())]
+        for array, value in zip(machine.inputs, values, strict=True):
             array[...] = value
         machine.run()
-        self._assigned.set(machine.outputs[self._count :])
+        # Given an array itself, TensorFlow might let a variable share its memory.
+        self._write(*map(tf.constant, machine.outputs[self._count :]))
         return [array.copy() for array in machine.outputs[: self._count]]
 
 
-class _Variables:
-    """Moves them in a bundle for each dtype, since TensorFlow takes long over each tensor."""
+class _Bundling:
+    """Variables move in a bundle for each dtype, since TensorFlow takes long over each tensor."""
 
-    def __init__(self, variables: dict[int, Any]) -> None:
-        def dtype(key: int) -> str:
-            return str(variables[key].dtype.name)
-
-        self._groups = [
-            {key: ArraySpec.like(variables[key]) for key in keys}
-            for _, keys in itertools.groupby(sorted(variables, key=dtype), dtype)
-        ]
-        self._handles = [variables[key].handle for group in self._groups for key in group]
-        self._specs = tuple(tuple(group.values()) for group in self._groups)
-        self.bundles = list(map(_bundle, self._specs))
+    def __init__(self, variables: Sequence[Any], positions: Sequence[int]) -> None:
+        specs = {n: ArraySpec.like(variables[n]) for n in positions}
+        order = sorted(specs, key=lambda n: (specs[n].dtype.name, specs[n].shape, n))
+        by_dtype = itertools.groupby(order, lambda n: specs[n].dtype)
+        self._groups = [{n: specs[n] for n in group} for _, group in by_dtype]
+        self.positions = order
+        self.specs = tuple(tuple(group.values()) for group in self._groups)
+        self.bundles = list(map(_bundle, self.specs))
 
     def split(self, bundles: Sequence[Any]) -> dict[int, Any]:
         values: dict[int, Any] = {}
         for group, bundle in zip(self._groups, bundles, strict=True):
             parts = np.split(bundle, np.cumsum(_sizes(group.values()))[:-1])
-            values |= {
-                key: x.reshape(group[key].shape) for key, x in zip(group, parts, strict=True)
-            }
+            values |= {n: x.reshape(group[n].shape) for n, x in zip(group, parts, strict=True)}
         return values
 
     def join(self, values: dict[int, Any]) -> list[Any]:
-        return [
-            np.concatenate([values[key].reshape(-1) for key in group]) for group in self._groups
-        ]
-
-    def get(self) -> list[Any]:
-        return [memoryview(bundle) for bundle in _call(_reader, self._specs, self._handles)]
-
-    def set(self, bundles: Sequence[Any]) -> None:
-        _call(_writer, self._specs, [*self._handles, *map(tf.constant, bundles)])
+        return [np.concatenate([values[n].reshape(-1) for n in group]) for group in self._groups]
 
 
 _Specs = tuple[tuple[ArraySpec, ...], ...]
 
 
-def _call(make: Any, specs: _Specs, tensors: list[Any]) -> Any:
-    if not specs:
-        return []
-    function = make(specs)
+def _call_on(make: Any, bundling: _Bundling, variables: Sequence[Any]) -> Callable[..., Any]:
+    """Calls what `make` gives on those variables, and on any further tensors."""
+    if not bundling.specs:
+        return lambda: []
+    function, handles = make(bundling.specs), [variables[n].handle for n in bundling.positions]
     dtypes = [x.dtype for x in function.outputs]
-    return tf.raw_ops.StatefulPartitionedCall(
-        args=tensors, Tout=dtypes, f=function, executor_type="SINGLE_THREADED_EXECUTOR"
+    return lambda *more: tf.raw_ops.StatefulPartitionedCall(
+        args=[*handles, *more], Tout=dtypes, f=function, executor_type="SINGLE_THREADED_EXECUTOR"
     )
 
 

@@ -17,7 +17,8 @@ from berus.agents.runtime.native import learning_ops
 from berus.agents.runtime.native.learning_ops import TensorList, Unshaped
 from berus.agents.runtime.native.tape import Tape
 from berus.agents.runtime.native.tracer import Tracer, lift, traceable
-from berus.agents.runtime.numpy_ops import Op, Unsupported
+from berus.agents.runtime.numpy_ops import Op
+from berus.errors import Unsupported
 
 _ASSIGNMENTS: dict[str, Op] = {
     "AssignAddVariableOp": np.add,

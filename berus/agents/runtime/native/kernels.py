@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from berus.agents.runtime.native import ufuncs
-from berus.agents.runtime.native.assembly import BOOL, Dtype, Function, Scalar, Vector, cpu_has
+from berus.assembly import BOOL, Dtype, Function, Scalar, Vector, cpu_has
 
 BLOCK = 8
 """The side of the squares that `transposition` moves."""
@@ -268,9 +268,8 @@ def _repeated(code: Function, place: str, dtype: Dtype, lanes: int) -> Vector:
 
 
 def _lanes_before(code: Function, end: str, index: str, lanes: int) -> Vector:
-    left = code.let(f"trunc i64 {code.let(f'sub i64 {end}, {index}')} to i32")
-    one = Vector(code, code.let(f"bitcast i32 {left} to <1 x i32>"), _INT, 1)
-    return one.take([0] * lanes) > list(range(lanes))
+    left = code.vector(code.let(f"sub i64 {end}, {index}")).cast(_INT)
+    return left.take([0] * lanes) > list(range(lanes))
 
 
 def _identity(name: str | None, dtype: Dtype) -> Any:

@@ -11,7 +11,8 @@ import numpy as np
 from berus.agents.runtime import numpy_ops
 from berus.agents.runtime.native import philox
 from berus.agents.runtime.native.tracer import gather, placed, require, scatter
-from berus.agents.runtime.numpy_ops import Attributes, Op, Unsupported
+from berus.agents.runtime.numpy_ops import Attributes, Op
+from berus.errors import Unsupported
 
 
 class TensorList(NamedTuple):

@@ -17,7 +17,7 @@ from berus.agents.runtime.native.steps import (
     loops_of,
 )
 
-_LEAST_FUSED = 1024
+_LEAST_FUSED = 100
 """On fewer numbers, a kernel of its own takes longer to compile than it is likely to save."""
 _MOST_TERMS = 24
 

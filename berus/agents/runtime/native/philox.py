@@ -1,6 +1,6 @@
 """TensorFlow's stateless random ops, on tracers: Philox 4x32-10 (Salmon et al. 2011).
 
-A seed gives the numbers that it gives in TensorFlow's own kernels. Each word is held in 64 bits.
+A seed gives the numbers that it gives in TensorFlow's own kernels. A uint64 holds two words.
 """
 
 import math
@@ -8,15 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from berus.agents.runtime.numpy_ops import Unsupported
+from berus.agents.runtime.native.tracer import Tracer, lift
+from berus.errors import Unsupported
 
-_ROUNDS = 10
-_MULTIPLIERS = np.array([[0xCD9E8D57], [0xD2511F53]], np.uint64)
-_KEY_STEPS = np.arange(_ROUNDS, dtype=np.uint64)[:, None] * np.array(
-    [0x9E3779B9, 0xBB67AE85], np.uint64
-)
-_SCRAMBLING_KEY = np.array([0x3EC8F720, 0x02461E29], np.uint64)
-_WORD, _BITS = np.uint64(2**32 - 1), np.uint64(32)
+_SCRAMBLING_KEY = np.array([0x02461E29_3EC8F720], np.uint64)
+_BITS = np.uint64(32)
 _MANTISSA = 2**23
 _ALGORITHMS = (1, 3)
 """Philox, and the device's choice."""
@@ -24,9 +20,8 @@ _ALGORITHMS = (1, 3)
 
 def key_and_counter(seed: Any) -> list[Any]:
     """Of one and two uint64s."""
-    seed = seed.astype(np.uint64)[:, None]
-    even, odd = _mixed(_SCRAMBLING_KEY, seed & _WORD, seed >> _BITS)
-    key, high = even | odd << _BITS
+    seed = seed.astype(np.uint64)
+    key, high = _mixed(_SCRAMBLING_KEY, seed[:1], seed[1:])
     return [key, np.concatenate([np.zeros(1, np.uint64), high])]
 
 
@@ -42,21 +37,19 @@ def normal(dtype: Any, shape: tuple[int, ...], *stream: Any) -> Any:
 
 
 def _words(shape: tuple[int, ...], key: Any, counter: Any, algorithm: int) -> Any:
-    """Words 0 and 2 of each draw, and words 1 and 3. Each pair is [2, draws]."""
+    """Words 0 and 2 of each draw, and words 1 and 3. Each is the low half of [2, draws]."""
     if algorithm not in _ALGORITHMS:
         raise Unsupported("a random generator other than Philox")
     steps = np.arange(-(-math.prod(shape) // 4), dtype=np.uint64)
-    counters = counter[:, None] + np.stack([steps, 0 * steps])
-    key = key >> np.array([0, 32], np.uint64)
-    return _mixed(key, counters & _WORD, counters >> _BITS)
+    pairs = _mixed(key, counter[:1] + steps, counter[1:])
+    return pairs, pairs >> _BITS
 
 
-def _mixed(key: Any, even: Any, odd: Any) -> tuple[Any, Any]:
-    """A word of the key, or of `odd`, is the lower half of what holds it."""
-    for own_key in key + _KEY_STEPS:
-        product = even[::-1] * _MULTIPLIERS
-        even, odd = ((product >> _BITS) ^ odd ^ own_key[:, None]) & _WORD, product
-    return even, odd & _WORD
+def _mixed(*words: Any) -> Any:
+    """From the key and the counter's two halves, [2, draws]: words 0 and 1, and words 2 and 3."""
+    tape = next(x.tape for x in words if isinstance(x, Tracer))
+    views = [lift(tape, x).view for x in (*words, np.array([[False], [True]]))]
+    return Tracer(tape, tape.elementwise("philox", views, np.dtype(np.uint64)))
 
 
 def _fractions(dtype: Any, words: Any) -> Any:

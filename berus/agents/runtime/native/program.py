@@ -2,13 +2,14 @@
 
 import collections
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from berus.agents.runtime.native import calls, kernels, passes
-from berus.agents.runtime.native.steps import Buffer, Call, Loop, Step, View
+from berus.agents.runtime.native import calls, kernels, passes, second_core
+from berus.agents.runtime.native.steps import Buffer, Call, Elementwise, Loop, Step, View
 from berus.agents.runtime.native.tape import Tape
 from berus.agents.runtime.numpy_ops import Rejected
 
@@ -26,10 +27,15 @@ class Program:
         stops: Each call of a Python function, and the distance in bytes to the entry after it.
         places: Where each buffer starts in the arena.
         size: The arena's size in bytes.
+        mailbox: Through which a second core gets its work, if there is any.
     """
 
-    def __init__(self, tape: Tape, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+    def __init__(
+        self, tape: Tape, inputs: Sequence[View], outputs: Sequence[View], two_cores: bool = False
+    ) -> None:
         """A run leaves the `inputs` as they are."""
+        self._two_cores = two_cores
+        self.mailbox: View | None = None
         self.inputs, self.outputs = inputs, list(map(tape.contiguous, outputs))
         steps, self._aliases = passes.optimized(tape.steps, self.outputs)
         self.stops: list[tuple[Call, int]] = []
@@ -61,8 +67,16 @@ class Program:
                 self._branch(self._true, *[_FIRST_STOP + 2 * len(self.stops)] * 2)
                 self.stops.append((step, 8 * len(self._words)))
                 continue
-            for kernel, parameters in calls.invocations(step):
+            for kernel, parameters in self._in_halves(step) or calls.invocations(step):
                 self._words += [kernel, _FAILED, 8 * (3 + len(parameters)), *parameters]
+
+    def _in_halves(self, step: Elementwise | Call) -> list[calls.Invocation]:
+        if not (self._two_cores and (halves := calls.halves(step))):
+            return []
+        self.mailbox = self.mailbox or Buffer(2, np.dtype(np.int64), np.zeros(2)).view((2,))
+        self._use([self.mailbox])
+        words = [word for kernel, parameters in halves for word in (kernel, *parameters)]
+        return [calls.Invocation(second_core.halves(), [self.mailbox, len(words) // 2, *words])]
 
     def _add_loop(self, loop: Loop) -> None:
         start, flag = len(self._words), loop.outputs[0]
@@ -115,9 +129,18 @@ class Machine:
         ]
         kind = ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE
         self._runner = kind(*_SIGNATURE)(kernels.runner())
+        self._helper: second_core.Helper | None = None
+        if program.mailbox:
+            entry = second_core.helper(), _DONE, _DONE, program.place(program.mailbox)
+            # After an error the helper may still be running, so it keeps the arena alive.
+            serve = functools.partial(self._runner, arena.ctypes, (ctypes.c_int64 * 4)(*entry))
+            self._helper = second_core.Helper(serve, *arrays([program.mailbox]))
 
     def run(self) -> None:
         """Raises `Rejected` if a kernel fails."""
+        return self._helper.run_beside(self.run_alone) if self._helper else self.run_alone()
+
+    def run_alone(self) -> None:
         outcome = self._runner(self._arena, self._start)
         while outcome != _DONE:
             if outcome == _FAILED:

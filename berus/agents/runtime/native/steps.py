@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from berus.agents.runtime.native.assembly import Dtype
+from berus.assembly import Dtype
 
 Shape: TypeAlias = tuple[int, ...]
 

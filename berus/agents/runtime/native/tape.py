@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from berus.agents.runtime.native.assembly import Dtype
 from berus.agents.runtime.native.steps import (
     Buffer,
     Call,
@@ -18,7 +17,8 @@ from berus.agents.runtime.native.steps import (
     View,
     copy,
 )
-from berus.agents.runtime.numpy_ops import Unsupported
+from berus.assembly import Dtype
+from berus.errors import Unsupported
 
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfd"))
 

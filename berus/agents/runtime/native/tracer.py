@@ -17,7 +17,8 @@ from berus.agents.runtime import numpy_ops as ops
 from berus.agents.runtime import numpy_windows as windows
 from berus.agents.runtime.native.steps import View
 from berus.agents.runtime.native.tape import Tape
-from berus.agents.runtime.numpy_ops import Op, Unsupported
+from berus.agents.runtime.numpy_ops import Op
+from berus.errors import Unsupported
 
 _NARROW = 8
 """A product with fewer columns leaves lanes idle."""
@@ -218,9 +219,21 @@ def _result_dtype(ufunc: Any, dtype: np.dtype[Any]) -> Any:
 def _elementwise(name: str, operands: Sequence[Tracer], dtype: np.dtype[Any]) -> Any:
     if name == "multiply":  # Gradients are full of factors of 1.
         for x, factor in itertools.permutations(operands):
-            if factor.view.buffer.size == 1 and factor.view.buffer.value == 1:
-                return x.of(x.view.broadcast(np.broadcast_shapes(x.shape, factor.shape)))
+            if _number(factor) == 1:
+                return _beside(x, factor)
+    if name == "power" and (exponent := _number(operands[1])) in (1, 2):
+        x = _beside(*operands)
+        return x * x if exponent == 2 else x
     return operands[0].of(operands[0].tape.elementwise(name, [x.view for x in operands], dtype))
+
+
+def _number(x: Tracer) -> Any:
+    """Its value, if that is constant and the same everywhere."""
+    return x.view.buffer.value if x.view.buffer.size == 1 else None
+
+
+def _beside(x: Tracer, other: Tracer) -> Any:
+    return x.of(x.view.broadcast(np.broadcast_shapes(x.shape, other.shape)))
 
 
 def _where(condition: Any, *choices: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from berus.agents.runtime.native.assembly import BOOL, Dtype, Vector
+from berus.assembly import BOOL, Dtype, Vector
 
 _INT, _SINGLE, _DOUBLE = map(np.dtype, (np.int32, np.float32, np.float64))
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
@@ -21,12 +21,14 @@ _INTRINSICS = {"absolute": "fabs", "power": "pow"} | {
 
 
 def apply(name: str, operands: Sequence[Vector], dtype: Dtype) -> Vector:
-    """`name` is a ufunc's, "cast", or "where" with the condition last. `dtype` is the result's."""
+    """`name` is a ufunc's, "cast", "philox", or "where" with the condition last."""
     x, *others = operands
     if name == "cast":
         return x.cast(dtype)
     if name == "where":
         return x.where(others[1], others[0])
+    if name == "philox":
+        return _philox(*operands)
     if name in ("maximum", "minimum"):
         extreme = x.where(x > others[0] if name == "maximum" else x < others[0], others[0])
         return x.where(x.apply("not_equal", x), extreme) if dtype.kind == "f" else extreme
@@ -56,6 +58,18 @@ def _divided(name: str, x: Vector, divisor: Vector) -> Vector:
     is_usual = divisor.apply("not_equal", -1)
     by_minus_one = x.like(0) if name == "fmod" else x.like(0) - x
     return x.apply(name, divisor.where(is_usual, 1)).where(is_usual, by_minus_one)
+
+
+def _philox(key: Vector, low: Vector, high: Vector, gives_high: Vector) -> Vector:
+    """One half of Philox 4x32-10 of a counter. Each uint64 is two words."""
+    word = np.dtype(np.uint32)
+    k0, k1, a, b, c, d = (y.cast(word) for x in (key, low, high) for y in (x, x >> 32))
+    for _ in range(10):
+        p, q = a.cast(key.dtype) * 0xD2511F53, c.cast(key.dtype) * 0xCD9E8D57
+        a, c = (q >> 32).cast(word) ^ b ^ k0, (p >> 32).cast(word) ^ d ^ k1
+        b, d, k0, k1 = q.cast(word), p.cast(word), k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    first, second = (x.where(gives_high, y).cast(key.dtype) for x, y in ((c, a), (d, b)))
+    return first ^ (second << 32)
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:

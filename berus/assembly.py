@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import llvmlite.binding as llvm
 import numpy as np
 
-from berus.agents.runtime.numpy_ops import Unsupported
+from berus.errors import Unsupported
 
 Scalar: TypeAlias = str | int
 """An int64 or a pointer: a register's name, or a number."""
@@ -84,6 +84,10 @@ class Function:
         listed = ", ".join(f"{_type(dtype)} {str(x).lower()}" for x in values)
         return Vector(self, f"<{listed}>", dtype, lanes)
 
+    def vector(self, number: str) -> "Vector":
+        """An int64 as a single lane."""
+        return Vector(self, self.let(f"bitcast i64 {number} to <1 x i64>"), np.dtype(np.int64), 1)
+
     def load(self, pointer: str, dtype: Dtype, lanes: int) -> "Vector":
         """Any byte but 0 is true. Pillow, for one, makes booleans in which it is 255."""
         if dtype == BOOL:
@@ -117,6 +121,14 @@ class Function:
         self.write(f"br i1 {again}, label %loop{first}, label %after{first}")
         self.start(f"after{first}")
         return results
+
+    def until(self, body: Callable[[], str]) -> None:
+        """Runs `body` until the condition that it gives holds."""
+        number = len(self._lines)
+        self.write(f"br label %again{number}")
+        self.start(f"again{number}")
+        self.write(f"br i1 {body()}, label %done{number}, label %again{number}")
+        self.start(f"done{number}")
 
     def when(
         self,
@@ -189,7 +201,7 @@ class Vector:
 
     __add__, __sub__, __mul__ = map(_operator, ("add", "subtract", "multiply"))
     __truediv__, __lt__, __gt__ = map(_operator, ("divide", "less", "greater"))
-    __lshift__, __rshift__ = map(_operator, ("left_shift", "right_shift"))
+    __lshift__, __rshift__, __xor__ = map(_operator, ("left_shift", "right_shift", "bitwise_xor"))
 
     def call(self, intrinsic: str, *others: Any) -> "Vector":
         listed = ", ".join(str(self.like(x)) for x in (self, *others))

@@ -1,5 +1,6 @@
 """Runs an export beside the policy itself, on made-up episodes."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -114,17 +115,20 @@ class Comparison:
                 )
 
 
+def _typical(distribution: str, size: Any, dtype: Any, out: Any = None) -> Any:
+    out = np.empty(size, dtype) if out is None else out
+    out[...] = typical_noise(distribution, out.shape)
+    return out
+
+
 class _NoNoise(np.random.Generator):
     """Always gives `typical_noise`, and the first of several choices."""
 
     def __init__(self) -> None:
         super().__init__(np.random.PCG64(0))
 
-    def random(self, size: Any, dtype: Any) -> Any:  # type: ignore[override]
-        return typical_noise("uniform", size)
-
-    def standard_normal(self, size: Any, dtype: Any) -> Any:  # type: ignore[override]
-        return typical_noise("normal", size)
+    random = staticmethod(functools.partial(_typical, "uniform"))
+    standard_normal = staticmethod(functools.partial(_typical, "normal"))
 
     def choice(self, options: Any) -> Any:  # type: ignore[override]
         return options[0]

@@ -45,6 +45,8 @@ ONLINE = [name for name in LEARNERS if name not in ("bc", "iql")]
 def test_every_built_in_agents_seed_decides_only_its_variables(name, on_pendulum, traces):
     is_discrete = "discrete" in registry.load_definition(name).action_kinds and not on_pendulum
     task = "bsuite:catch/0" if is_discrete else "gym:Pendulum-v1"
+    if name in ("randal", "unreal"):  # Pixel control is left to XLA, which shares nothing.
+        task = "gym:CartPole-v1"
     learned(name, task, 0, shares=True)
     traces.clear()
     shared = learned(name, task, 1, shares=True)

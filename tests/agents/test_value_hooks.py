@@ -37,7 +37,7 @@ def spec_of(name):
         (
             agents.SAC,
             "probe:continuous",
-            ["critic_loss", "policy_loss", "temperature_loss", "update_target"],
+            ["critic_loss", "temperature_loss", "policy_loss", "update_target"],
         ),
     ],
 )

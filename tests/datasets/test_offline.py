@@ -181,6 +181,8 @@ def test_demonstrations_take_their_share_of_each_batch(exponent):
         assert (agent._replay.size(), agent._buffer.shown.replay.size()) == (120, 6)
         assert agent.metrics["weight"] > 0
         if exponent:
+            for _ in range(3):  # Each demonstration must be drawn again after their renewal.
+                score(agent, Gate(1))
             assert set(agent._replay.sample(50).info.priority) == {1}
             assert set(agent._buffer.shown.replay.sample(50).info.priority) == {3}
 

@@ -99,7 +99,7 @@ def test_agents_that_share_weights_keep_their_own_memory_while_they_wait(script)
     # A scale that learning updates would also make the two differ.
     unscaled = {"observation.observation": "numbers"}
     spec = spec._replace(agents={a: with_readings(x, unscaled) for a, x in spec.agents.items()})
-    team = make_team("a2c", spec, {"lstm_size": 4}, shared_weights=True)
+    team = make_team("a2c", spec, {"lstm_size": 4, "rollout_length": 4}, shared_weights=True)
     berus.TurnBasedLoop(environment, team, logger=NoOpLogger(), should_update=False).run_episode()
     agent = team.actors["a"]
     rollout = tree.unflatten_as(

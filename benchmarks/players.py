@@ -195,6 +195,7 @@ def from_rltools(name: str, task: str, seed: int, config: Any) -> Player:
 
 SIDES: dict[str, Callable[..., Player]] = {
     "berus": from_berus,
+    "berus-2-cores": from_berus,
     "newest": from_berus,
     "berus-updates": from_berus_updates,
     "newest-updates": from_berus_updates,

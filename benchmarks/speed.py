@@ -5,8 +5,8 @@
 Each side learns in a process of its own. They take short turns, so that a slow spell of the machine
 falls on all. The first turn, in which learning starts and code is compiled, is not timed. A ratio
 is the median over all turns and seeds. A return is the mean over the last third of the turns, so
-every side has had the same number of steps. "newest" is berus on the peers' TensorFlow. It exits 1
-if a target is missed.
+every side has had the same number of steps. "newest" is berus on the peers' TensorFlow, and only
+"berus-2-cores" has a second core. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -20,8 +20,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from berus.machine import single_thread_environment
+from berus.toml_file import read_toml
 
 TURNS = 9
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 class Race(NamedTuple):
@@ -34,6 +36,7 @@ class Race(NamedTuple):
     """For two sides, the least ratio of their rates."""
     configs: dict[str, dict[str, Any]] = {}  # noqa: RUF012
     """What gives a side the other's settings."""
+    most_seeds: int | None = None
 
     @property
     def sides(self) -> list[str]:
@@ -52,6 +55,15 @@ class Turn(NamedTuple):
 
 def against(**targets: float) -> dict[tuple[str, str], float]:
     return {("berus", peer): target for peer, target in targets.items()}
+
+
+def both_against(**targets: float) -> dict[tuple[str, str], float]:
+    return {(own, peer): x for own in ("berus", "newest") for peer, x in targets.items()}
+
+
+def on_two_cores(agent: str, task: str, first_turn: int, config: dict[str, Any]) -> Race:
+    sides = "berus-2-cores", "berus"
+    return Race(agent, task, first_turn, 1, {sides: 1.1}, dict.fromkeys(sides, config), 1)
 
 
 PPO_AS_THEIRS = {
@@ -90,7 +102,9 @@ PPO_ON_PENDULUM = {
 }
 """RLtools has no discrete actions."""
 CATCH, PENDULUM = "bsuite:catch/0", "gym:Pendulum-v1"
-ON_CATCH = against(tf=30, jax=4) | {("berus-reverb", "tf"): 5, ("newest", "tf"): 30}
+ON_CATCH = both_against(tf=30, jax=4) | {("berus-reverb", "tf"): 5}
+ATARI_RUN = read_toml(Path(__file__).parents[1] / "examples/atari.toml")
+ON_ATARI = {k: x for k, x in ATARI_RUN.items() if k not in ("steps", "eval_every", "eval_episodes")}
 RACES = {
     "dqn-catch": Race("dqn", CATCH, 288, 576, ON_CATCH),
     "updates": Race("dqn", CATCH, 64, 2048, {("newest-updates", "berus-updates"): 0.95}),
@@ -98,11 +112,15 @@ RACES = {
     "dqn-deep_sea": Race("dqn", "bsuite:deep_sea/20", 400, 200, {("berus", "berus-dense"): 4}),
     "actor_critic_rnn": Race("actor_critic_rnn", CATCH, 90, 576, against(tf=10, jax=3)),
     "boot_dqn": Race("boot_dqn", CATCH, 144, 144, against(tf=2.5, jax=2.5)),
-    "sac": Race("sac", PENDULUM, 1200, 600, against(sb3=2, sbx=2, rltools=1.1), SAC_PEERS),
-    "ppo": Race("ppo", "gym:CartPole-v1", 2048, 2048, against(sb3=4), {"berus": PPO_AS_THEIRS}),
-    "ppo-pendulum": Race(
-        "ppo", PENDULUM, 2048, 4096, against(sbx=1.1, rltools=1.1), PPO_ON_PENDULUM
+    "sac": Race("sac", PENDULUM, 1200, 600, both_against(sb3=2, sbx=2, rltools=1.1), SAC_PEERS),
+    "ppo": Race(
+        "ppo", "gym:CartPole-v1", 2048, 2048, both_against(sb3=4), {"berus": PPO_AS_THEIRS}
     ),
+    "ppo-pendulum": Race(
+        "ppo", PENDULUM, 2048, 4096, both_against(sbx=1.1, rltools=1.1), PPO_ON_PENDULUM
+    ),
+    "cores-control": on_two_cores("generalist", "control:walker/run", 2000, {}),
+    "cores-atari": on_two_cores("dqn", "atari:Pong", 1000, ON_ATARI | {"min_replay_size": 200}),
 }
 
 
@@ -121,15 +139,20 @@ def run(race: Race, seed: int, peers: str) -> dict[str, list[Turn]]:
 
 def start(race: Race, side: str, seed: int, peers: str) -> Any:
     python = sys.executable if side.startswith("berus") else peers
-    arguments = [side, race.agent, race.task, str(seed), json.dumps(race.configs.get(side, {}))]
+    config = race.configs.get(side.replace("newest", "berus"), {})
+    arguments = [side, race.agent, race.task, str(seed), json.dumps(config)]
     # pip puts MKL's libraries, which RLtools loads, beside the environment's Python.
     mkl = {"LD_LIBRARY_PATH": str(Path(peers).parent.parent / "lib")} if side == "rltools" else {}
+    cores = 2 if side.endswith("2-cores") else 1
+    threads = single_thread_environment() if cores == 1 else {}
+    if CORES:
+        os.sched_setaffinity(0, CORES[-cores:])  # The player inherits it.
     return subprocess.Popen(
         [python, Path(__file__).with_name("players.py"), *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, **single_thread_environment(), **mkl, "CUDA_VISIBLE_DEVICES": ""},
+        env={**os.environ, **threads, **mkl, "CUDA_VISIBLE_DEVICES": ""},
     )
 
 
@@ -157,12 +180,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := sorted(set(arguments.races) - set(RACES)):
         parser.error(f"No race is named {unknown[0]}. The races are {', '.join(RACES)}.")
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    met = [
-        report(name, [run(RACES[name], seed, arguments.peers) for seed in arguments.seeds])
-        for name in arguments.races
-    ]
+    met = []
+    for name in arguments.races:
+        seeds = arguments.seeds[: RACES[name].most_seeds]
+        met.append(report(name, [run(RACES[name], seed, arguments.peers) for seed in seeds]))
     return int(not all(met))
 
 

@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> None:
             ("environment", environment, "step"),
             ("policy", agent, "select_action"),
             ("adder and table", agent, "observe"),
-            ("drawing batches", agent._buffer, "sample"),
+            ("sampling batches", agent._buffer, "sample"),
             ("compiled updates", agent._learner, "learn"),
         ]:
             setattr(owner, method, timed(name, getattr(owner, method)))

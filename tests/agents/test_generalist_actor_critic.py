@@ -220,11 +220,11 @@ def test_on_a_nest_it_keeps_to_the_mask_resumes_exactly_and_saves_its_policy(pla
     spec, config = berus.make_environment_spec(Nested()), QUICK | {"batch_size": 8}
     agent = make_agent("generalist", spec, config)
     assert agent._policy.on_numpy
-    play(agent, Nested(), 100)
+    play(agent, Nested(), 200)
     agent.save_checkpoint(tmp_path / "checkpoint")
     agent.save_policy(tmp_path / "policy.npz")
     [evaluated] = play(agent.evaluation_actor(), Nested(), 1)
-    assert evaluated > 16
+    assert evaluated > 17.5
     assert play(berus.agents.load_policy(tmp_path / "policy.npz"), Nested(), 1) == [evaluated]
     restored = make_agent("generalist", spec, config, seed=1, restore=tmp_path / "checkpoint")
     assert play(restored, Nested(), 10) == play(agent, Nested(), 10)

@@ -131,7 +131,8 @@ def test_the_burn_in_and_the_stored_state_matter_but_get_no_gradient(play):
         q, _ = definition.unroll(time_first(unbroken))
     gradient = tape.gradient(q, batch.observation).numpy()
     assert not gradient[:, :2].any()
-    assert gradient[:, 2:].all()
+    assert gradient[:, 2:-1].all()
+    assert gradient[:, -1].any()  # A last row reaches only one head, whose ReLUs may all be off.
     other_start = tf.concat([1 + batch.observation[:, :1], batch.observation[:, 1:]], 1)
     other_cores = tree.map_structure(lambda x: x + 1, batch.extras["cores"])
     for change in {"observation": other_start}, {"extras": batch.extras | {"cores": other_cores}}:

@@ -43,6 +43,8 @@ _HALVINGS = 3
 length is compiled on its own."""
 _WORTH_COMPILING = 2**14
 """One of those halves comes into use once it would have saved so many steps of padding."""
+_IN_A_ROW = 4
+"""If so many first rollouts all have one short length, it is taken to be that of every episode."""
 _FUSED_BYTES = 8 * 2**20
 _LEAST_PRIORITY = 1e-6
 """An item whose error was once exactly 0 must still come up again."""
@@ -148,6 +150,8 @@ class ReplayBuffer(Buffer):
         self.started_at: int | None = None
         """The step before the one at which the table could first be sampled."""
         self.calls = 0
+        self._too_few = 0
+        """So many owed calls were found not to fill a group. Finding out takes long."""
         self.highest_priority = 1.0
         self.replay = make_replay([table, *others])
         priority_fns: dict[str, Any] | None = None
@@ -179,7 +183,10 @@ class ReplayBuffer(Buffer):
             counted = int(2 * counted / (math.sqrt(1 + counted / self._slowdown) + 1))
         numerator, denominator = self._calls_a_step
         owed = counted * numerator // denominator - self.calls
-        return owed > 0 and owed >= self._calls_at_once()
+        if owed <= self._too_few:
+            return False
+        self._too_few = 0 if owed >= self._calls_at_once() else owed
+        return not self._too_few
 
     def is_full(self) -> bool:
         return self._follows_table and not self.replay.can_insert(1, self.table)
@@ -187,7 +194,7 @@ class ReplayBuffer(Buffer):
     def sample(self) -> Batches:
         calls = self._calls_at_once()
         batches = self.draw(calls * self.fused, self._config.batch_size)
-        self.calls += calls
+        self.calls, self._too_few = self.calls + calls, 0
         return batches
 
     def draw(self, count: int, size: int) -> Batches:
@@ -315,6 +322,8 @@ class RolloutBuffer(Buffer):
         if longest == self._usual_length:
             length = longest
         self._savings[length] += full - length
+        if self._savings == {longest: _IN_A_ROW * (full - longest)}:
+            self._savings[length] += _WORTH_COMPILING
         return length if self._savings[length] >= _WORTH_COMPILING else full
 
     def _side_adder(self, replay: Replay) -> Adder:

@@ -8,6 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+NOTEBOOK = """
+import dataclasses, berus
+from berus.agents import DQN, DQNConfig
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MyConfig(DQNConfig):
+    extra: int = 3
+class Mine(DQN):
+    Config = MyConfig
+    note: str = "An annotation"
+berus.bsuite(Mine, ["bandit/0"], out="runs/mine", config={"extra": 4}, episodes=200)
+"""
+
 backend = sys.argv[1]
 berus = str(Path(sys.executable).with_name("berus"))
 versions = {name: importlib.metadata.version(name) for name in ("numpy", "tensorflow")}
@@ -36,6 +48,8 @@ if backend == "embedded":
         with Path(run, "logs/evaluation/logs.csv").open() as file:
             last = list(csv.DictReader(file))[-1]
         assert (last["steps"], float(last["mean_return"])) == ("4000", 1), last
+    # A class from a notebook goes to a worker by value, and each Python builds classes its own way.
+    subprocess.run([sys.executable, "-c", NOTEBOOK], check=True)
     # NumPy 2 has other scalar types, and the tests run with NumPy 1.
     job = [berus, "train", "generalist", "probe:mixed", "--out", "runs/generalist", "--quiet"]
     subprocess.run([*job, "--steps", "1500"], check=True)

@@ -7,6 +7,7 @@ functions they therefore hold only the names, and of its configs only the option
 import dataclasses
 import dis
 import hashlib
+import inspect
 import io
 import sys
 import types
@@ -15,7 +16,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-_CLASS_BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
+_CLASS_BOOKKEEPING = (
+    *("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+    *("__annotate_func__", "__annotations_cache__"),
+)
 _FROM_BASES = ("__abstractmethods__", "__orig_bases__", "__parameters__", "_is_protocol")
 """What Python puts into a class according to its bases."""
 _FROM_FIELDS = (
@@ -24,6 +28,8 @@ _FROM_FIELDS = (
     *("__setattr__", "__delattr__"),
 )
 """What describes the fields of a dataclass, or is generated from them, inherited ones included."""
+_UNEVALUATED: dict[str, Any] = {"format": 4} if sys.version_info >= (3, 14) else {}
+"""`annotationlib.Format.STRING`, in which a name need not be defined."""
 
 
 class CodeDescription(NamedTuple):
@@ -137,7 +143,7 @@ def _own_body(kind: type) -> list[tuple[str, Any]]:
         derived += _FROM_FIELDS
         if _has_init_with_inherited_options(kind):
             derived.append("__init__")
-        for name in fields.keys() & body.get("__annotations__", {}).keys():
+        for name in fields.keys() & inspect.get_annotations(kind, **_UNEVALUATED).keys():
             body[name] = fields[name].default, fields[name].default_factory
     return sorted(item for item in body.items() if item[0] not in derived)
 

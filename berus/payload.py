@@ -63,14 +63,18 @@ class WithModules(NamedTuple):
 
 def pack(value: object) -> bytes:
     """`value` as bytes for another process of this run. They are never stored."""
-    packed = io.BytesIO()
     try:
-        _Pickler(packed).dump(value)
+        return dumps(value)
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(
             f"The factory cannot be sent to a worker process: {error}. Create such objects inside "
             "the factory, or put the factory in a file and name it as file.py:name."
         ) from None
+
+
+def dumps(value: object) -> bytes:
+    """As `cloudpickle.dumps`, which also takes the classes of a notebook, but for more of them."""
+    _Pickler(packed := io.BytesIO()).dump(value)
     return packed.getvalue()
 
 
@@ -80,7 +84,18 @@ class _Pickler(cloudpickle.Pickler):
         # the copy would pass for a default value.
         if value is dataclasses.MISSING:
             return getattr, (dataclasses, "MISSING")
+        # From Python 3.14 on, a function gives a class's annotations. It holds the class's whole
+        # dict, which for an abstract base class cannot be pickled.
+        if isinstance(value, types.FunctionType) and value.__name__ == "__annotate__":
+            try:
+                return _annotator, (value(1),)  # The format of values.
+            except NameError:
+                return _annotator, ({},)
         return super().reducer_override(value)
+
+
+def _annotator(annotations: dict[str, Any]) -> Any:
+    return lambda _: dict(annotations)
 
 
 class _Finder(importlib.abc.MetaPathFinder):

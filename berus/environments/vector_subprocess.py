@@ -13,12 +13,12 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import dm_env
 
 from berus.environments.info import info_numbers
 from berus.environments.vector_backend import Factory, close_environment, make_environment
 from berus.errors import UsageError
+from berus.payload import dumps
 from berus.seeding import seed_globals
 from berus.types import NestedArray
 from berus.user_code import ObjectCode, UserCode, locate
@@ -95,7 +95,7 @@ class Subprocesses:
     ) -> list[Any]:
         """Calls a method of `_WorkerEnvironment` in some workers, and raises the first error."""
         request_id, deadline = next(self._request_ids), time.monotonic() + seconds
-        requests = {index: (request_id, method, _dumps(own)) for index, own in arguments.items()}
+        requests = {index: (request_id, method, dumps(own)) for index, own in arguments.items()}
         for index in requests.keys() & self._failures:
             raise RuntimeError(self._failures[index])
         for index, request in requests.items():
@@ -163,11 +163,6 @@ def _unpack(index: int, packed: bytes, trace: str | None) -> Any:
     raise error from WorkerTraceback(f"in the process of environment {index}:\n{trace}")
 
 
-def _dumps(value: object) -> bytes:
-    # cloudpickle, since a named tuple of observations may be defined in a notebook.
-    return bytes(cloudpickle.dumps(value))
-
-
 def _echo(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
@@ -215,9 +210,9 @@ def _answer(
     request_id, method, arguments = request
     packed, trace = b"", None
     try:
-        packed = _dumps(getattr(environment, method)(*pickle.loads(arguments)))
+        packed = dumps(getattr(environment, method)(*pickle.loads(arguments)))
     except (Exception, SystemExit) as error:
         trace = traceback.format_exc().rstrip()
         with contextlib.suppress(Exception):
-            packed = _dumps(error)
+            packed = dumps(error)
     reply((request_id, packed, trace))

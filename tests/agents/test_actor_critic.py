@@ -118,9 +118,9 @@ def test_what_is_in_the_padding_changes_no_loss(corridor):
 
 @pytest.mark.long
 def test_one_environment_is_learned_from_at_each_episodes_end_in_a_few_lengths(trained):
-    agent = trained("a2c", "probe:discounting?delay=5", 60, {"rollout_length": 8})
+    agent = trained("a2c", "bsuite:catch/0", 60, {"rollout_length": 12})
     assert agent._learner.updates_done == len(agent.returns)
-    assert {shapes[1][1] for shapes in agent._learner._compiled} == {6, 8}
+    assert {shapes[1][1] for shapes in agent._learner._compiled} == {9, 12}
 
 
 def test_the_first_short_rollout_length_and_the_halves_are_compiled_once_they_pay(monkeypatch):
